@@ -1,0 +1,90 @@
+"""A stopping threshold whose disagreement with the full read is bounded, with stated confidence."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict, Field
+
+from anyjev_core.readout import Floats, Ints
+from anyjev_core.stopping import Policy, stopping_statistic
+
+Rate = Annotated[float, Field(gt=0, lt=1)]
+DEFAULT_EPSILON = 0.01
+DEFAULT_DELTA = 0.05
+
+THRESHOLDS = np.geomspace(200.0, 0.01, 400)
+"""The candidates, most cautious first. The bound holds only because they are fixed before any sample."""
+
+
+class Certificate(BaseModel):
+    """With confidence 1 − `delta`, the stopped choice differs from the full read's on at most `epsilon`
+    of the states that are like the sample."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    epsilon: Rate
+    delta: Rate
+    states: int = Field(ge=1)
+    disagreements: int = Field(ge=0)
+    mean_rotations: float = Field(ge=1)
+
+
+def upper_bound(errors: ArrayLike, trials: ArrayLike, delta: float) -> Floats:
+    """The one-sided Clopper–Pearson bound on an error rate, at confidence 1 − delta."""
+    from scipy.special import betaincinv  # Slow to import, and a client never needs it.
+
+    wrong = np.asarray(errors)
+    right = np.asarray(trials) - wrong
+    return np.where(right > 0, betaincinv(wrong + 1.0, np.maximum(right, 1.0), 1 - delta), 1.0)
+
+
+def trials_needed(epsilon: float, delta: float) -> int:
+    """The smallest sample that passes with no error in it."""
+    return math.ceil(math.log(delta) / math.log1p(-epsilon))
+
+
+def last_passing(errors: Ints, trials: ArrayLike, epsilon: float, delta: float) -> int | None:
+    """The index of the last candidate before the first that fails, or None if the first fails.
+
+    This is fixed-sequence testing (Learn then Test, arXiv:2110.01052). To select a bad candidate it must
+    pass the first bad one, which happens with probability at most delta however many there are.
+    """
+    passed = int(np.logical_and.accumulate(upper_bound(errors, trials, delta) <= epsilon).sum())
+    return passed - 1 if passed else None
+
+
+def sweep(logprobs: Floats, policy: Policy) -> tuple[Ints, Floats]:
+    """For each of `THRESHOLDS` on [states, rotations, options]: the disagreements and the mean rotations."""
+    scores = policy.scores(logprobs)
+    choices = scores.argmax(axis=-1)
+    differs = choices != choices[:, -1:]
+    reached = np.maximum.accumulate(stopping_statistic(scores, policy.rule, len(policy.rotations)), axis=-1)
+    stop = np.zeros((len(scores), len(THRESHOLDS)), dtype=np.intp)
+    for column in reached.T:
+        stop += column[:, None] < THRESHOLDS
+    return np.take_along_axis(differs, stop, axis=1).sum(axis=0), stop.mean(axis=0) + 1
+
+
+def certify(
+    logprobs: Floats, policy: Policy, epsilon: float, delta: float, share: float = 1
+) -> tuple[float, Certificate] | None:
+    """The cheapest threshold that these states support, if any.
+
+    They must be distinct, and none may have been used to fit the policy's prior or offsets. Where
+    several tries together make one promise, each spends only its `share` of `delta`.
+    """
+    if len(logprobs) < trials_needed(epsilon, delta * share):
+        return None
+    disagreements, mean_rotations = sweep(logprobs, policy)
+    chosen = last_passing(disagreements, len(logprobs), epsilon, delta * share)
+    if chosen is None:
+        return None
+    return float(THRESHOLDS[chosen]), Certificate(
+        epsilon=epsilon,
+        delta=delta,
+        states=len(logprobs),
+        disagreements=int(disagreements[chosen]),
+        mean_rotations=float(mean_rotations[chosen]),
+    )

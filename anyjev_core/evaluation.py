@@ -1,0 +1,226 @@
+"""How good and how costly the answers are, as served and after each step of the method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.measures import brier_scores, calibration_error, coverage_at, resamples
+from anyjev_core.prior import PriorStrength
+from anyjev_core.profile import Profile
+from anyjev_core.readout import Floats, Ints, answer_mass, probabilities
+from anyjev_core.stopping import Policy
+from anyjev_core.trace import Trace
+
+RUNGS = ("one read", "rotations", "prior", "early stop", "temperature")
+_FOLDS = 5
+_COVERAGE_ERROR = 0.05
+_RESAMPLED = ("accuracy", "ece", "brier")
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Answers:
+    probabilities: Floats
+    """[states, options]"""
+    full_read: Floats
+    """What all rotations give under the same prior and temperature."""
+    used: Ints
+    """[states]: rotations read."""
+    reversed_choices: Ints
+    """[states]: the choice from the reversed option list, or −1 if it was not read."""
+
+
+class Figures(BaseModel):
+    mean_rotations: float
+    mean_tokens: float | None = None
+    answer_mass: float
+    disagreement: float
+    probability_shift: float
+    flips: float | None = None
+    accuracy: float | None = None
+    ece: float | None = None
+    brier: float | None = None
+    coverage_at_5_percent_error: float | None = None
+    intervals: dict[str, Interval] | None = None
+
+
+class Rung(Figures):
+    name: str
+    change_intervals: dict[str, Interval] | None = None
+    """Of the difference from the rung before, on the same resamples."""
+
+
+class ClassFigures(BaseModel):
+    states: int
+    recall: float | None
+    precision: float | None
+
+
+class Evaluation(Figures):
+    """Its own figures are for the answers as served."""
+
+    states: int
+    labelled: int
+    rotations_total: int
+    profile: int | None
+    in_sample: bool
+    """The profile was calibrated on some of these states, so the figures as served flatter it."""
+    cross_fitted: bool
+    """The ladder comes from profiles fitted on other folds of these states, and not from the given one."""
+    accepted: float | None = None
+    accepted_error: float | None = None
+    missed: float | None = None
+    false_alarms: float | None = None
+    classes: dict[str, ClassFigures] | None = None
+    ladder: list[Rung]
+
+
+def answers_of(trace: Trace, policy: Policy, full: Policy, temperature: float = 1.0) -> Answers:
+    scores, used = policy.replay(trace.logprobs)
+    reversed_choices = np.full(len(trace), -1)
+    if trace.reversed_logprobs is not None and policy.threshold is None:  # Offsets belong to one order.
+        reversed_choices = policy.replay(trace.reversed_logprobs)[0].argmax(axis=-1)
+    full_scores = full.replay(trace.logprobs)[0]
+    return Answers(
+        probabilities(scores / temperature), probabilities(full_scores / temperature), used, reversed_choices
+    )
+
+
+def as_served(trace: Trace, profile: Profile | None) -> Answers:
+    if profile is None:
+        plain = Policy.uncorrected(trace.rotations, len(trace.options))
+        return answers_of(trace, plain, plain)
+    trace.check_fits(profile)
+    return answers_of(trace, profile.policy(), profile.fixed_policy(), profile.temperature)
+
+
+def figures_of(trace: Trace, answers: Answers) -> Figures:
+    choices = answers.probabilities.argmax(axis=-1)
+    was_read = np.arange(len(trace.rotations)) < answers.used[:, None]
+    figures = Figures(
+        mean_rotations=answers.used.mean(),
+        answer_mass=np.median((answer_mass(trace.logprobs) * was_read).sum(axis=1) / answers.used),
+        disagreement=(choices != answers.full_read.argmax(axis=-1)).mean(),
+        probability_shift=np.abs(answers.probabilities - answers.full_read).sum(axis=-1).mean() / 2,
+    )
+    if trace.computed_tokens is not None:
+        figures.mean_tokens = float((trace.computed_tokens * was_read).sum(axis=1).mean())
+    if (answers.reversed_choices >= 0).all():
+        figures.flips = float((choices != answers.reversed_choices).mean())
+    if trace.labelled.any():
+        confidence, correct, brier = marks(trace, answers)
+        figures.accuracy, figures.ece, figures.brier = _summary(confidence, correct, brier)
+        figures.coverage_at_5_percent_error = coverage_at(_COVERAGE_ERROR, confidence, correct)
+    return figures
+
+
+def marks(trace: Trace, answers: Answers) -> Floats:
+    """Top probability, rightness and Brier score: [3, labelled states]."""
+    served, labels = answers.probabilities[trace.labelled], trace.labels[trace.labelled]
+    return np.array([served.max(axis=-1), served.argmax(axis=-1) == labels, brier_scores(served, labels)])
+
+
+def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
+    served = as_served(trace, profile)
+    in_sample = profile is not None and bool(np.isin(trace.witnesses, profile.witnesses).any())
+    own = profile if profile and not in_sample else None
+    steps = _ladder(trace, own) if own else _cross_fitted_ladder(trace, profile)
+    evaluation = Evaluation(
+        **figures_of(trace, served).model_dump(),
+        states=len(trace),
+        labelled=trace.labelled.sum(),
+        rotations_total=len(trace.rotations),
+        profile=profile.version if profile else None,
+        in_sample=in_sample,
+        cross_fitted=own is None,
+        ladder=[
+            Rung(name=name, **figures_of(trace, step).model_dump()) for name, step in zip(RUNGS, steps, strict=True)
+        ],
+    )
+    if trace.labelled.any():
+        draws = [_bootstrap(marks(trace, answers)) for answers in (*steps, served)]
+        for figures, drawn in zip((*evaluation.ladder, evaluation), draws, strict=True):
+            figures.intervals = _intervals(drawn)
+        for rung, drawn, before in zip(evaluation.ladder[1:], draws[1:], draws, strict=False):
+            rung.change_intervals = _intervals(drawn - before)
+        evaluation.classes = _classes(trace, served)
+    _add_gates(evaluation, trace, served, profile)
+    return evaluation
+
+
+def _ladder(trace: Trace, profile: Profile) -> list[Answers]:
+    one, plain = (Policy.uncorrected(trace.rotations[:count], len(trace.options)) for count in (1, None))
+    full = profile.fixed_policy()
+    policies = ((one, plain), (plain, plain), (full, full), (profile.policy(), full))
+    return [*(answers_of(trace, *pair) for pair in policies), as_served(trace, profile)]
+
+
+def _cross_fitted_ladder(trace: Trace, like: Profile | None) -> list[Answers]:
+    """Each state is answered by a profile calibrated on the other folds. Repeats of a state share a fold."""
+    goals = Goals(prior_strength=trace.prior_strength)
+    if like:
+        strength: PriorStrength = like.alpha if like.alpha_source == "fixed" else "auto"
+        goals = Goals(like.rule, strength, like.certificate.epsilon if like.certificate else goals.epsilon)
+    folds = np.unique(trace.state_digests, return_inverse=True)[1] % _FOLDS
+    if not folds.any():
+        return _ladder(trace, calibrate(trace, Goals(prior_strength=0.0)).profile)
+    held = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    ladders = [
+        _ladder(trace.rows(rows), calibrate(trace.rows(np.flatnonzero(folds != folds[rows[0]])), goals).profile)
+        for rows in held
+    ]
+    back = np.argsort(np.concatenate(held))
+    return [
+        Answers(*(np.concatenate([getattr(part, name) for part in parts])[back] for name in Answers.__slots__))
+        for parts in zip(*ladders, strict=True)
+    ]
+
+
+def _summary(confidence: Floats, correct: Floats, brier: Floats) -> tuple[float, float, float]:
+    """In the order of `_RESAMPLED`."""
+    return float(correct.mean()), calibration_error(confidence, correct), float(brier.mean())
+
+
+def _bootstrap(marked: Floats) -> Floats:
+    return np.array([_summary(*marked[:, rows]) for rows in resamples(marked.shape[1])])
+
+
+def _intervals(draws: Floats) -> dict[str, Interval]:
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0).tolist()
+    return dict(zip(_RESAMPLED, zip(low, high, strict=True), strict=True))
+
+
+def _share(flags: np.ndarray) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
+def _classes(trace: Trace, served: Answers) -> dict[str, ClassFigures]:
+    labels, choices = trace.labels[trace.labelled], served.probabilities[trace.labelled].argmax(axis=-1)
+    right = labels == choices
+    return {
+        name: ClassFigures(
+            states=(labels == option).sum(),
+            recall=_share(right[labels == option]),
+            precision=_share(right[choices == option]),
+        )
+        for option, name in enumerate(trace.options)
+    }
+
+
+def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: Profile | None) -> None:
+    if profile is None or profile.label_fit is None:
+        return
+    if error_gate := profile.label_fit.error_gate:
+        accepted = served.probabilities.max(axis=-1) >= error_gate.threshold
+        wrong = served.probabilities.argmax(axis=-1) != trace.labels
+        evaluation.accepted, evaluation.accepted_error = (
+            _share(accepted),
+            _share(wrong[accepted & trace.labelled]),
+        )
+    if miss_gate := profile.label_fit.miss_gate:
+        flagged = served.probabilities[:, 1] >= miss_gate.threshold
+        evaluation.missed = _share(~flagged[trace.labels == 1])
+        evaluation.false_alarms = _share(flagged[trace.labels == 0])

@@ -1,0 +1,35 @@
+"""Everything that decides a shard's values, and the profile key made from it."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from anyjev_core.canonical import CanonicalQuestion
+
+Layout = Literal["state-first", "question-first", "options-first"]
+DEFAULT_LAYOUT: Layout = "state-first"
+
+
+class ModelIdentity(BaseModel):
+    """A model as it is served. A trace recorded by another program may know only the name and dtype."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    revision: str | None = None
+    dtype: str
+    quantization: str | None = None
+    prompt_version: int | None = None
+
+
+def profile_key(identity: ModelIdentity, question: CanonicalQuestion, rotations: Sequence[int]) -> str:
+    """Stored profiles are found by this value, so what goes into it can never change."""
+    parts = [
+        [identity.model, identity.revision, identity.dtype, identity.quantization, identity.prompt_version],
+        list(rotations),
+        [question.kind, question.instructions, question.options, question.descriptions],
+    ]
+    return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]

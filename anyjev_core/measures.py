@@ -1,0 +1,45 @@
+"""Measures of answers against labels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from anyjev_core.readout import Floats, Ints
+
+BINS = 10
+_RESAMPLES = 1000
+
+
+def confidence_bins(confidence: Floats) -> Ints:
+    return np.minimum(confidence * BINS, BINS - 1).astype(int)
+
+
+def calibration_error(confidence: Floats, correct: Floats) -> float:
+    """Expected calibration error of the top probability, over equally wide bins."""
+    return float(np.abs(np.bincount(confidence_bins(confidence), confidence - correct)).sum() / len(confidence))
+
+
+def brier_scores(probabilities: Floats, labels: Ints) -> Floats:
+    """Squared error summed over the options: [states, options] to [states]."""
+    errors: Floats = (probabilities**2).sum(axis=-1) - 2 * probabilities[np.arange(len(labels)), labels] + 1
+    return errors
+
+
+def risk_coverage(confidence: Floats, correct: Floats) -> tuple[Floats, Floats]:
+    """For each threshold from the highest down: the share of states accepted, and the error among them."""
+    order = np.argsort(-confidence)
+    accepted = np.arange(1, len(order) + 1)
+    can_cut = np.append(np.diff(confidence[order]) != 0, True)  # No threshold separates a tie.
+    return (accepted / len(order))[can_cut], (np.cumsum(1 - correct[order]) / accepted)[can_cut]
+
+
+def coverage_at(error: float, confidence: Floats, correct: Floats) -> float:
+    """The most that any threshold accepts within that error rate. Chosen with hindsight, so not a promise."""
+    coverage, risk = risk_coverage(confidence, correct)
+    return float(coverage[risk <= error].max(initial=0))
+
+
+def resamples(count: int) -> Iterator[Ints]:
+    """The same bootstrap draws every time, so that intervals of differences are paired."""
+    generator = np.random.default_rng(0)
+    return (generator.integers(count, size=count) for _ in range(_RESAMPLES))

@@ -1,0 +1,144 @@
+"""The bodies of requests and responses."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
+
+from anyjev_core.answers import Answer, Record
+from anyjev_core.identity import Layout, ModelIdentity
+from anyjev_core.prior import PriorStrength
+from anyjev_core.profile import Profile
+from anyjev_core.questions import Content, Question
+
+DEFAULT_MODEL_NAME = "jev-latest"
+
+ModelName = Annotated[str, Field(examples=[DEFAULT_MODEL_NAME])]
+
+_OVERRIDE_FORMS = {
+    "rotations": 'must be "auto", "all" or a whole number from 1',
+    "prior_strength": 'must be "auto" or a number from 0 to 2',
+}
+
+
+class Overrides(BaseModel):
+    """A caller's own way of reading. No certificate covers it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    rotations: Literal["auto", "all"] | Annotated[int, Field(ge=1, strict=True)] = "auto"
+    prior_strength: PriorStrength = "auto"
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _one_error(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: Any) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError(_OVERRIDE_FORMS[info.field_name]) from None
+
+
+class DecideRequest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    model: ModelName
+    state: Content
+    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1)
+    x_anyjev: Overrides | None = None
+
+
+class Usage(Record):
+    input_tokens: int
+    """The state once, and each question once."""
+    output_tokens: int = 0
+
+
+class Cost(Record):
+    computed_tokens: int
+    """What the model ran for the rotations that were used, after all sharing and caching."""
+
+
+class DecideResponse(Record):
+    model: str
+    answers: dict[str, Answer]
+    usage: Usage
+    x_anyjev: Cost
+
+
+class TraceRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: ModelName = DEFAULT_MODEL_NAME
+    states: list[Content]
+    """May be empty, to learn the profile key alone."""
+    question: Question
+    layout: Layout | None = None
+    """By default, the one in which the question is served."""
+    sort: bool = Field(default=True, strict=True)
+
+
+class TraceResponse(Record):
+    profile_key: str
+    identity: ModelIdentity
+    layout: Layout
+    prior_strength: PriorStrength
+    """The cluster's setting."""
+    options: list[str]
+    rotations: list[int]
+    logprobs: list[list[list[float]]]
+    """[states, rotations, options]"""
+    computed_tokens: list[list[int]]
+    """[states, rotations]"""
+
+
+class PublishRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    profile: Profile
+    replaces: int | None = Field(default=None, strict=True)
+    """The version that the publisher last saw, or null if it saw none."""
+
+
+class FreezeRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    frozen: bool = Field(strict=True)
+
+
+class Activity(Record):
+    """What the routers have seen of a question while learning was on."""
+
+    decisions: int = 0
+    rotations_read: int = 0
+    audits: int = 0
+    """Of the current certificate, as are `disagreements` and `evidence`."""
+    disagreements: int = 0
+    evidence: float = 0.0
+    revocations: int = 0
+
+
+Stage = Literal["uncalibrated", "fitted", "certified", "revoked", "unreadable"]
+
+
+class ProfileEntry(Record):
+    """One stored record. If it cannot be read, `profile` is null and `error` says why."""
+
+    key: str
+    stage: Stage
+    model: str | None = None
+    question: Question | None = None
+    frozen: bool = False
+    samples: int = 0
+    samples_needed: int | None = None
+    """For learning's next step."""
+    activity: Activity | None = None
+    version: int | None = None
+    profile: Profile | None = None
+    error: str | None = None
+    served: bool | None = None
+    """Whether a model of this cluster, as it now runs, would use the profile. Null if that is not known."""
+
+
+class ProfileList(Record):
+    profiles: list[ProfileEntry]
+    next: str | None = None
+    """Pass it as `after` for the next page."""

@@ -1,0 +1,74 @@
+"""The three kinds of question, as callers write them."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+
+MAX_OPTIONS = 255
+MAX_LEVELS = 10
+
+
+def _checked_content(value: Any) -> Any:
+    if not isinstance(value, str | dict | list):
+        raise ValueError("must be a string, an object or an array")
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False, sort_keys=True).encode()
+    except (TypeError, ValueError):
+        raise ValueError("must hold only valid Unicode text, finite numbers and other JSON values") from None
+    return value
+
+
+# One validator rather than a union, so that a wrong value gives one error and not three.
+Content = Annotated[
+    Any,
+    PlainValidator(_checked_content),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array", "items": {}}]}),
+]
+"""Text for the model to read: a string, a JSON object or a JSON array."""
+
+
+class _Question(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    instructions: Content | None = None
+
+
+class Choice(_Question):
+    """Pick one option. `criteria` maps each name to its description, or to None if the name says it all."""
+
+    type: Literal["choice"] = "choice"
+    criteria: dict[str, Content | None] = Field(min_length=1, max_length=MAX_OPTIONS)
+
+
+class NoulCriteria(BaseModel):
+    """What a yes and a no each mean."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    true: Content | None = None
+    false: Content | None = None
+
+
+class Noul(_Question):
+    """Yes or no. It needs instructions, or a description of one side."""
+
+    type: Literal["noul"] = "noul"
+    criteria: NoulCriteria | None = None
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        sides = self.criteria or NoulCriteria()
+        if not (self.instructions or sides.true or sides.false):
+            raise ValueError("a noul needs instructions, or criteria that describe true or false")
+        return self
+
+
+class Score(_Question):
+    """Rate on ordered levels. `criteria` describes them, lowest first."""
+
+    type: Literal["score"] = "score"
+    criteria: list[Content] = Field(min_length=1, max_length=MAX_LEVELS)
+
+
+Question = Annotated[Choice | Noul | Score, Field(discriminator="type")]

@@ -1,0 +1,190 @@
+"""Every rotation of one question over many states, and the file that holds it."""
+
+import hashlib
+import zipfile
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, Literal, Self
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from anyjev_core.canonical import canonical
+from anyjev_core.errors import EngineError, FormatError, describe, problems_of
+from anyjev_core.identity import Layout, ModelIdentity, profile_key
+from anyjev_core.prior import PriorStrength
+from anyjev_core.profile import Profile
+from anyjev_core.questions import Question
+from anyjev_core.readout import Floats, Ints, usable
+from anyjev_core.rotations import reading_order
+
+TRACE_FORMAT = 1
+UNLABELLED = -1
+
+
+class _Format(BaseModel):
+    format: int
+
+
+class _Meta(ModelIdentity):
+    format: Literal[1] = 1
+    layout: Layout
+    question: Question
+    prior_strength: PriorStrength = "auto"
+    profile_key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    identity: ModelIdentity
+    question: Question
+    layout: Layout
+    logprobs: Floats
+    """[states, rotations, options]: rotations in reading order, options in canonical order."""
+    labels: Ints
+    """[states]: the right option's index, or `UNLABELLED`."""
+    state_digests: NDArray[np.str_]
+    """[states], from `state_digest`."""
+    computed_tokens: Ints | None = None
+    """[states, rotations]"""
+    reversed_logprobs: Floats | None = None
+    """Like `logprobs`, read with the options printed in reverse order."""
+    prior_strength: PriorStrength = "auto"
+    """The setting of the cluster that recorded it."""
+
+    def __len__(self) -> int:
+        return len(self.logprobs)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return canonical(self.question).options
+
+    @property
+    def rotations(self) -> tuple[int, ...]:
+        return reading_order(self.logprobs.shape[2])[: self.logprobs.shape[1]]
+
+    @property
+    def key(self) -> str:
+        return profile_key(self.identity, canonical(self.question), self.rotations)
+
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        return np.not_equal(self.labels, UNLABELLED)
+
+    @property
+    def witnesses(self) -> NDArray[np.str_]:
+        """Enough of each digest to know a state again."""
+        return self.state_digests.astype("U8")
+
+    def rows(self, index: Ints) -> Self:
+        return replace(
+            self,
+            logprobs=self.logprobs[index],
+            labels=self.labels[index],
+            state_digests=self.state_digests[index],
+            reversed_logprobs=None if self.reversed_logprobs is None else self.reversed_logprobs[index],
+            computed_tokens=None if self.computed_tokens is None else self.computed_tokens[index],
+        )
+
+    def distinct(self) -> Self:
+        """Each state once, with a label if any of its rows has one. Repeats would forge a certificate."""
+        kept: dict[str, int] = {}
+        for row, name in enumerate(self.state_digests.tolist()):
+            if name not in kept or self.labels[kept[name]] == UNLABELLED != self.labels[row]:
+                kept[name] = row
+        return self.rows(np.array(list(kept.values()), dtype=np.intp))
+
+    def check_fits(self, profile: Profile) -> None:
+        if profile.key != self.key:
+            differs = "model" if profile.identity != self.identity else "question or rotation plan"
+            raise FormatError(f"the profile and the trace are not for the same {differs}")
+        if profile.layout != self.layout:
+            raise FormatError(f"the profile's layout is {profile.layout} and the trace's is {self.layout}")
+
+    def save(self, file: IO[bytes]) -> None:
+        meta = _Meta(
+            **self.identity.model_dump(),
+            layout=self.layout,
+            question=self.question,
+            prior_strength=self.prior_strength,
+            profile_key=self.key,
+        )
+        arrays: dict[str, Any] = {
+            "logprobs": self.logprobs.astype(np.float32),
+            "options": np.array(self.options),
+            "rotations": np.array(self.rotations),
+            "meta": np.array(meta.model_dump_json()),
+            "labels": self.labels if self.labelled.any() else None,
+            "state_digests": self.state_digests,
+            "computed_tokens": self.computed_tokens,
+            "reversed_logprobs": self.reversed_logprobs,
+        }
+        np.savez_compressed(file, **{name: array for name, array in arrays.items() if array is not None})
+
+    @classmethod
+    def load(cls, path: Path) -> "Trace":
+        try:
+            with path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
+                return _from_arrays(arrays)
+        except ValidationError as error:
+            raise FormatError(f"{path} is not a valid trace: {describe(problems_of(error, ['meta']))}") from None
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            EOFError,
+            EngineError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise FormatError(f"{path} is not a valid trace: {error}") from None
+
+
+def state_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def reading_digests(logprobs: Floats) -> NDArray[np.str_]:
+    """Where the states are not known, equal readings are taken for one state."""
+    return np.array([state_digest(row.tobytes().hex()) for row in logprobs])
+
+
+def _from_arrays(arrays: Any) -> Trace:
+    text = arrays["meta"].item()
+    if (found := _Format.model_validate_json(text).format) != TRACE_FORMAT:
+        raise ValueError(f"it has format {found} and this release reads {TRACE_FORMAT}; upgrade anyjev-cluster")
+    meta = _Meta.model_validate_json(text)
+    options = canonical(meta.question).options
+    if arrays["options"].tolist() != np.array(options).tolist():
+        raise ValueError("options are not the question's in canonical order")
+    stored, logprobs = arrays["rotations"].tolist(), arrays["logprobs"]
+    plan = reading_order(len(options))[: len(stored)]
+    if len(options) < 2 or not plan or sorted(stored) != sorted(plan):
+        raise ValueError("rotations are not a full read of the question")
+    if logprobs.shape[1:] != (len(plan), len(options)) or not len(logprobs):
+        raise ValueError(f"logprobs must have the shape [states, {len(plan)}, {len(options)}]")
+    states, order = len(logprobs), [stored.index(rotation) for rotation in plan]
+    labels = arrays.get("labels", np.full(states, UNLABELLED))
+    if labels.shape != (states,) or not np.isin(labels, range(UNLABELLED, len(options))).all():
+        raise ValueError("labels must hold an option's index, or -1, for each state")
+    digests, tokens = arrays.get("state_digests"), arrays.get("computed_tokens")
+    if digests is not None and (digests.shape != (states,) or digests.dtype.kind != "U"):
+        raise ValueError("state_digests must have a string for each state")
+    if tokens is not None and tokens.shape != logprobs.shape[:2]:
+        raise ValueError("computed_tokens must have an entry for each state and rotation")
+    if (flipped := arrays.get("reversed_logprobs")) is not None and flipped.shape != logprobs.shape:
+        raise ValueError("reversed_logprobs must have the shape of logprobs")
+    return Trace(
+        identity=ModelIdentity.model_validate(meta.model_dump()),
+        question=meta.question,
+        layout=meta.layout,
+        logprobs=usable(logprobs[:, order], logprobs.shape),
+        labels=labels.astype(np.intp),
+        state_digests=reading_digests(logprobs) if digests is None else digests,
+        reversed_logprobs=None if flipped is None else usable(flipped[:, order], logprobs.shape),
+        computed_tokens=None if tokens is None else tokens[:, order],
+        prior_strength=meta.prior_strength,
+    )
