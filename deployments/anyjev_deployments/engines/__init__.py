@@ -1,0 +1,1 @@
+"""Engines turn shards into label log-probabilities."""

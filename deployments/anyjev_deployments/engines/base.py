@@ -1,0 +1,54 @@
+"""What a replica asks of an engine."""
+
+import pkgutil
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Protocol
+
+from anyjev_core.errors import SetupError
+from anyjev_deployments.settings import ModelSettings
+from anyjev_deployments.shards import ModelCard, Outcome, Shard
+
+_BUILT_IN = {
+    "torch": "anyjev_deployments.engines.torch_engine:TorchEngine",
+    "vllm": "anyjev_deployments.engines.vllm_engine:VllmEngine",
+}
+
+
+class Engine(Protocol):
+    """An engine's class is called with the model's `ModelSettings`, inside a running event loop."""
+
+    card: ModelCard
+
+    async def start(self) -> None:
+        """Called once before any read. Raise `SetupError` if the model should not be served."""
+
+    async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
+        """One outcome for each shard. Calls overlap, and a cancelled one should stop its work."""
+
+    async def check_fit(self, shards: Sequence[Shard]) -> None:
+        """Raise `TooManyTokensError` if any shard's prompt is too long. Runs no model."""
+
+    async def check_health(self) -> None:
+        """Raise if the replica should be replaced."""
+
+    def close(self) -> None: ...
+
+
+def installed_engine(name: str, has_gpu: bool) -> str:
+    """The engine that `name` stands for here, or an error that says what to install."""
+    if name == "auto":
+        name = "vllm" if has_gpu and find_spec("vllm") else "torch"
+    if name in _BUILT_IN and not (find_spec(name) and find_spec("transformers")):
+        raise SetupError(f"the {name} engine is not installed; in the checkout, run: pip install '.[{name}]'")
+    return name
+
+
+def load_engine(settings: ModelSettings) -> Engine:
+    name = installed_engine(settings.engine, has_gpu=bool(settings.gpus))
+    try:
+        engine_class = pkgutil.resolve_name(_BUILT_IN.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SetupError(f"cannot import the engine {name}: {error}") from error
+    engine: Engine = engine_class(settings)
+    return engine

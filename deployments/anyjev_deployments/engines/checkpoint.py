@@ -1,0 +1,82 @@
+"""Finding a model's files, and the exact revision that they are."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import model_info, snapshot_download
+
+from anyjev_core.errors import SetupError
+
+_NEEDED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
+_UNNEEDED = ["*/*", "consolidated*"]  # other formats of the same weights
+_SAMPLES, _SAMPLE_BYTES = 256, 1 << 14
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    folder: Path
+    revision: str
+
+
+def fetch(model: str, revision: str | None = None, on_download: Callable[[], None] = lambda: None) -> Checkpoint:
+    """A folder as it is, or a Hugging Face model. One that is already cached needs no network."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if not _is_complete(folder):
+            raise SetupError(f"the folder {model} lacks config.json, a tokenizer or safetensors weights")
+        return Checkpoint(folder, _fingerprint(folder))
+    try:
+        folder = _snapshot(model, revision, cached_only=True)
+        if _is_complete(folder):
+            return Checkpoint(folder, folder.name)
+    except (OSError, ValueError):
+        pass  # Not cached, or not a name: the download says which.
+    try:
+        model_info(model, revision=revision)
+        on_download()
+        folder = _snapshot(model, revision, cached_only=False)
+    except Exception as error:  # The hub's errors and those of its HTTP client share no base class.
+        raise SetupError(
+            f"cannot get the model {model!r}: it is not a folder, and Hugging Face did not supply it "
+            f"({type(error).__name__}); check the name and the network, and HF_TOKEN if it is gated"
+        ) from error
+    if not _is_complete(folder):
+        raise SetupError(f"the model {model!r} lacks config.json, a tokenizer or safetensors weights")
+    return Checkpoint(folder, folder.name)
+
+
+def _snapshot(model: str, revision: str | None, cached_only: bool) -> Path:
+    return Path(
+        snapshot_download(
+            model,
+            revision=revision,
+            allow_patterns=_NEEDED,
+            ignore_patterns=_UNNEEDED,
+            local_files_only=cached_only,
+        )
+    )
+
+
+def _is_complete(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
+    return all((folder / name).exists() for name in {"config.json", "tokenizer_config.json", *weights})
+
+
+def _fingerprint(folder: Path) -> str:
+    """Stands in for a commit, so that new weights in the same folder do not inherit old profiles.
+
+    Large files are sampled: training changes weights throughout, and hashing them whole takes minutes.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in _NEEDED for path in folder.glob(pattern)):
+        size = path.stat().st_size
+        digest.update(f"{path.name}:{size}".encode())
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return f"folder-{digest.hexdigest()[:16]}"

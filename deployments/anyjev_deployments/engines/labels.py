@@ -1,0 +1,49 @@
+"""The labels that a model answers with, and their token ids."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+from string import ascii_uppercase
+
+from anyjev_core.canonical import CanonicalQuestion
+from anyjev_core.errors import InvalidRequestError, SetupError
+from anyjev_deployments.engines.chat import Chat, Tokens
+from anyjev_deployments.engines.wording import NOUL_WORDS
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    text: str
+    ids: Tokens
+    """One for each spelling that is a single token where the answer begins."""
+
+
+class Labels:
+    def __init__(self, chat: Chat, choice_ending: str, noul_ending: str) -> None:
+        def single_tokens(texts: Iterable[str], ending: str, any_case: bool = False) -> list[Label]:
+            found = []
+            for text in texts:
+                cases = (text, text.title()) if any_case else (text,)
+                ids = (chat.next_token(ending, space + case) for case in cases for space in ("", " "))
+                found.append(Label(text, tuple(dict.fromkeys(token for token in ids if token is not None))))
+            return [label for label in found if label.ids]
+
+        self._words = single_tokens(NOUL_WORDS, noul_ending, any_case=True)
+        self._letters = single_tokens(ascii_uppercase, choice_ending)
+        if len(self._words) < len(NOUL_WORDS) or len(self._letters) < len(ascii_uppercase):
+            raise SetupError("the model's tokenizer has no single token for each of yes, no and A to Z")
+        pairs = single_tokens(map("".join, product(ascii_uppercase, repeat=2)), choice_ending)
+        # A pair that lacks the spelling the model would use gets no probability, so those come last.
+        self._pairs = sorted(pairs, key=lambda label: -len(label.ids))
+
+    def of(self, question: CanonicalQuestion) -> list[Label]:
+        """A noul's labels by option; any other question's by printed position."""
+        if question.kind == "noul":
+            return self._words
+        count = len(question.options)
+        # Single letters are not mixed with pairs: "A" could then also be the start of "AB".
+        labels = self._letters if count <= len(self._letters) else self._pairs
+        if count > len(labels):
+            most = max(len(self._letters), len(self._pairs))
+            raise InvalidRequestError.at(["questions"], f"this model can label at most {most} options")
+        return labels[:count]

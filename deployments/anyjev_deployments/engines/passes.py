@@ -1,0 +1,117 @@
+"""The torch engine's two ways to run a forward pass: packed with shared prefixes, or plain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from anyjev_deployments.engines.chat import Tokens
+from anyjev_deployments.engines.packed_attention import IMPLEMENTATION, Packing
+from anyjev_deployments.engines.prefix_tree import Node, PrefixTree
+from anyjev_deployments.engines.prompts import Prompt
+from anyjev_deployments.shards import Reading
+
+_RUN_TOKENS = 512  # Longer segments are cut into runs, so that a pass can end inside one.
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """A prompt on its way through one or more passes."""
+
+    prompt: Prompt
+    computed_tokens: int = 0
+    reading: Reading | None = None
+
+    def finish(self, logits: torch.Tensor) -> None:
+        logprobs = logits.float().log_softmax(dim=-1)[self.prompt.label_ids]
+        self.reading = self.prompt.reading(logprobs.cpu().numpy(), self.computed_tokens)
+
+
+class PlainPasses:
+    """One whole prompt a pass. Right for any architecture."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    @torch.inference_mode()
+    def run(self, jobs: Sequence[Job]) -> None:
+        job = jobs[0]
+        input_ids = torch.tensor([job.prompt.tokens], device=self._model.device)
+        job.computed_tokens = len(job.prompt)
+        job.finish(self._model(input_ids=input_ids, use_cache=False, logits_to_keep=1).logits[0, -1])
+
+    def clear_cache(self) -> None:
+        """There is none."""
+
+
+class PackedPasses:
+    """Each pass computes only the tokens that are in no cached prefix and no other prompt of the pass."""
+
+    def __init__(self, model: Any, max_prompt_tokens: int, batch_tokens: int, cache_bytes: int) -> None:
+        model.set_attn_implementation(IMPLEMENTATION)
+        config = model.config
+        layers, heads = config.num_hidden_layers, config.num_key_value_heads
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        slots = max(max_prompt_tokens, cache_bytes // (2 * layers * heads * head_size * model.dtype.itemsize))
+        self._pool = torch.empty((layers, 2, slots, heads, head_size), dtype=model.dtype, device=model.device)
+        self._tree = PrefixTree(slots)
+        self._model = model
+        self._batch_tokens = batch_tokens
+        # Larger blocks waste arithmetic on masked keys, and smaller ones waste kernel launches.
+        self._block_tokens = 192 if model.device.type == "cpu" else 2048
+
+    @torch.inference_mode()
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Advance the first of `jobs`, and as many more as fit."""
+        nodes, answers = self._plan(jobs)
+        packing = Packing(nodes, self._pool, self._block_tokens)
+        positions = [packing.last_token[leaf] for _, leaf, _ in answers]
+        try:
+            logits = self._model(
+                input_ids=packing.input_ids,
+                position_ids=packing.position_ids,
+                use_cache=False,
+                logits_to_keep=torch.tensor(positions, dtype=torch.long, device=self._model.device),
+                packing=packing,
+            ).logits[0]
+        except BaseException:
+            self._tree.clear()  # It now names slots that were never written.
+            raise
+        for (job, _, own), row in zip(answers, logits, strict=True):
+            job.finish(row)
+            self._tree.remove(own)
+
+    def clear_cache(self) -> None:
+        self._tree.clear()
+
+    def _plan(self, jobs: Sequence[Job]) -> tuple[list[Node], list[tuple[Job, Node, Node]]]:
+        """The nodes to compute, and for each job that ends in this pass, its last node and the first node
+        of its last segment, which is not kept."""
+        nodes: list[Node] = []
+        answers: list[tuple[Job, Node, Node]] = []
+        in_use: set[Node] = set()
+        room = self._batch_tokens
+        for job in jobs:
+            own = _runs(job.prompt.segments[-1])
+            runs = [run for segment in job.prompt.segments[:-1] for run in _runs(segment)] + own
+            node, covered = self._tree.match(runs)
+            if covered == len(runs) and node not in nodes:
+                # The cache has keys and values but no logits, so the last run is computed again.
+                if node in in_use:
+                    break
+                self._tree.remove(node)
+                node, covered = self._tree.match(runs)
+            for run in runs[covered:]:
+                child = self._tree.extend(node, run, in_use) if len(run) <= room or not nodes else None
+                if child is None:
+                    return nodes, answers
+                nodes.append(node := child)
+                room -= len(run)
+                job.computed_tokens += len(run)
+            answers.append((job, node, node.lineage()[len(own) - 1]))
+        return nodes, answers
+
+
+def _runs(segment: Tokens) -> list[Tokens]:
+    return [segment[start : start + _RUN_TOKENS] for start in range(0, len(segment), _RUN_TOKENS)]

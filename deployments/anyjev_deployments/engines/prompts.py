@@ -1,0 +1,118 @@
+"""From a shard to the token ids that a model reads, and from its label ids back to options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from anyjev_core.canonical import CanonicalQuestion
+from anyjev_core.errors import AnyJevError, TooManyTokensError
+from anyjev_core.identity import Layout
+from anyjev_core.readout import Floats
+from anyjev_core.rotations import shown_order
+from anyjev_deployments.engines.chat import Chat, Tokens
+from anyjev_deployments.engines.labels import Labels
+from anyjev_deployments.engines.wording import Wording
+from anyjev_deployments.shards import Reading, Shard
+
+_PARAGRAPH = "\n\n"
+_CACHED_TOKENS = 2_200_000  # enough for the largest state that a body of the default size can hold
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    segments: tuple[Tokens, ...]
+    """Cut where prompts part ways. All but the last are worth caching."""
+    spellings: tuple[Tokens, ...]
+    """For each option, the ids that say it."""
+    state_tokens: int = 0
+
+    def __len__(self) -> int:
+        return sum(map(len, self.segments))
+
+    @property
+    def tokens(self) -> list[int]:
+        return list(chain.from_iterable(self.segments))
+
+    @property
+    def label_ids(self) -> list[int]:
+        return list(chain.from_iterable(self.spellings))
+
+    def reading(self, logprobs: Floats, computed_tokens: int) -> Reading:
+        """Sum the spellings of each option: `logprobs` follows `label_ids`."""
+        starts = list(accumulate(map(len, self.spellings[:-1]), initial=0))
+        summed = np.logaddexp.reduceat(logprobs.astype(np.float32), starts)
+        return Reading(summed, len(self), self.state_tokens, computed_tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class _Frame:
+    """A prompt without its state."""
+
+    before: tuple[Tokens, ...]
+    after: tuple[Tokens, ...]
+    spellings: tuple[Tokens, ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.before + self.after + self.spellings))
+
+
+class PromptBuilder:
+    def __init__(self, tokenizer: Any, max_tokens: int, wording: Wording | None = None) -> None:
+        self.wording = wording = wording or Wording()
+        self._max_tokens = max_tokens
+        self._chat = chat = Chat(tokenizer)
+        self._bare_opening = chat.trusted(chat.opening)
+        self._opening = chat.trusted(chat.opening + wording.opening)
+        choice_ending, noul_ending = chat.closing + wording.choice_reply, chat.closing + wording.noul_reply
+        self._choice_ending, self._noul_ending = chat.ending(choice_ending), chat.ending(noul_ending)
+        self._labels = Labels(chat, choice_ending, noul_ending)
+        # An entry's overhead counts as twenty tokens.
+        self._plain = cached(LRUCache(_CACHED_TOKENS, lambda tokens: len(tokens) + 20), lock=Lock())(chat.plain)
+        self._frame = cached(LRUCache(_CACHED_TOKENS, len), lock=Lock())(self._make_frame)
+
+    def build(self, shard: Shard) -> Prompt:
+        frame = self._frame(shard.question, shard.rotation, shard.layout)
+        quoted = self.wording.state.format(state=shard.state)
+        if shard.layout == "options-first":
+            state = self._plain(quoted)
+            segments = (*frame.before, state + frame.after[0])  # No other prompt has this state here.
+        else:
+            state = self._plain(quoted + _PARAGRAPH)
+            segments = (*frame.before, state, *frame.after)
+        prompt = Prompt(tuple(filter(None, segments)), frame.spellings, len(state))
+        if len(prompt) > self._max_tokens:
+            raise TooManyTokensError(
+                f"max_tokens_exceeded: the state ({len(state)} tokens) and the question make a prompt of "
+                f"{len(prompt)} tokens, and the limit is {self._max_tokens}; shorten them"
+            )
+        return prompt
+
+    def build_all(self, shards: Sequence[Shard]) -> list[Prompt | AnyJevError]:
+        built: list[Prompt | AnyJevError] = []
+        for shard in shards:
+            try:
+                built.append(self.build(shard))
+            except AnyJevError as error:
+                built.append(error)
+        return built
+
+    def _make_frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
+        wording, labels, ending = self.wording, self._labels.of(question), self._noul_ending
+        asked = wording.question_text(question)
+        options = wording.rotation_text(question, rotation, [label.text for label in labels])
+        if question.kind != "noul":
+            ending = self._choice_ending
+            labels = [labels[position] for position in shown_order(len(labels), -rotation)]
+        spellings, plain = tuple(label.ids for label in labels), self._chat.plain
+        if layout == "state-first":
+            return _Frame((self._opening,), (self._plain(asked), plain(options) + ending), spellings)
+        if layout == "question-first":
+            before = self._plain(asked + wording.opening)
+            return _Frame((self._bare_opening, before), (plain(options) + ending,), spellings)
+        before = plain(asked + options + _PARAGRAPH + wording.opening)
+        return _Frame((self._bare_opening, before), (ending,), spellings)

@@ -1,0 +1,70 @@
+"""The words of the prompt."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyjev_core.canonical import CanonicalQuestion
+from anyjev_core.rotations import shown_order
+
+NOUL_WORDS = ("no", "yes")  # in the order of a noul's options
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """Format strings for each part of a prompt. Callers' text is only ever an argument to them.
+
+    Profiles are keyed by `version`, so the text of a released version never changes.
+    """
+
+    version: int = 1
+    opening: str = "Read this text.\n"
+    state: str = '"{state}"'
+    choice: str = "{instructions}\nAnswer with the letter of the best option.\n"
+    option: str = "{label}. {text}"
+    after_options: str = ""
+    choice_reply: str = "Answer:"
+    noul: str = "{instructions} {First} or {second}?"
+    noul_side: str = "{Word} means: {text}\n"
+    noul_reply: str = ""
+    no_choice_instructions: str = "Which option fits the text best?"
+    no_score_instructions: str = "Which level fits the text best?"
+    no_noul_instructions: str = "Does the text fit?"
+
+    def question_text(self, question: CanonicalQuestion) -> str:
+        """What follows the state and is the same in every rotation."""
+        if question.kind == "noul":
+            sides = zip(NOUL_WORDS[::-1], question.descriptions[::-1], strict=True)
+            return "".join(
+                self.noul_side.format(Word=word.title(), text=_one_line(text)) for word, text in sides if text
+            )
+        unsaid = self.no_choice_instructions if question.kind == "choice" else self.no_score_instructions
+        return self.choice.format(instructions=question.instructions.strip() or unsaid)
+
+    def rotation_text(self, question: CanonicalQuestion, rotation: int, labels: Sequence[str]) -> str:
+        """The rest of the user's message, with `labels` at the printed positions."""
+        order = shown_order(len(question.options), rotation)
+        if question.kind == "noul":
+            first, second = (NOUL_WORDS[option] for option in order)
+            instructions = question.instructions.strip() or self.no_noul_instructions
+            return self.noul.format(First=first.title(), first=first, second=second, instructions=instructions)
+        lines = (
+            self.option.format(label=label, text=_option_text(question, option))
+            for label, option in zip(labels, order, strict=True)
+        )
+        return "\n".join(lines) + self.after_options
+
+
+def _option_text(question: CanonicalQuestion, option: int) -> str:
+    name, description = question.options[option], question.descriptions[option]
+    if question.kind == "score":
+        return _one_line(description)
+    return f"{_one_line(name)}: {_one_line(description)}" if description else _one_line(name)
+
+
+def _one_line(text: str) -> str:
+    """Quote text that is empty or has a line break of any kind, so that it cannot pose as another option."""
+    if text.splitlines() == [text]:
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return quoted.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})

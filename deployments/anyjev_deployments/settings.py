@@ -1,0 +1,148 @@
+"""Every setting of the application. A Serve config gives them as `args`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Rate
+from anyjev_core.errors import SetupError, describe, problems_of
+from anyjev_core.prior import PriorStrength
+from anyjev_core.rotations import FULL_READ_BUDGET
+from anyjev_core.stopping import DEFAULT_RULE, Rule
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+BUILT_IN_ENGINES = ("auto", "vllm", "torch")
+
+
+class Section(BaseModel):
+    """A group of settings in which a misspelt key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Autoscaling(Section):
+    min: int = Field(default=1, ge=0)
+    max: int = Field(ge=1)
+    target: float | None = Field(default=None, gt=0)
+    """Outstanding tokens for each replica, or requests for each router."""
+    upscale_delay_s: float = Field(default=10, ge=0)
+    downscale_delay_s: float = Field(default=300, ge=0)
+    look_back_s: float = Field(default=20, gt=0)
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class ModelSettings(Section):
+    model: str = Field(default=DEFAULT_MODEL, min_length=1)
+    revision: str | None = None
+    aliases: tuple[str, ...] = ()
+    engine: str = "auto"
+    engine_args: dict[str, Any] = {}
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    max_prompt_tokens: int | None = Field(default=None, ge=64)
+    min_answer_mass: float = Field(default=0.1, ge=0, le=1)
+    replicas: int = Field(default=1, ge=1)
+    autoscaling: Autoscaling | None = None
+    stall_timeout_s: float | None = Field(default=None, gt=0)
+    gpus: float | None = Field(default=None, ge=0)
+    tensor_parallel: int = Field(default=1, ge=1)
+
+    @field_validator("engine")
+    @classmethod
+    def _names_an_engine(cls, engine: str) -> str:
+        if engine not in BUILT_IN_ENGINES and ":" not in engine:
+            raise ValueError("must be auto, vllm, torch or the module:Class of an engine")
+        return engine
+
+    @model_validator(mode="after")
+    def _parallelism_fits(self) -> Self:
+        if self.tensor_parallel > 1 and self.engine != "vllm":
+            raise ValueError("tensor_parallel needs engine: vllm")
+        if self.tensor_parallel > 1 and self.gpus not in (None, self.tensor_parallel):
+            raise ValueError("gpus must equal tensor_parallel")
+        return self
+
+    @property
+    def fewest_replicas(self) -> int:
+        return self.autoscaling.min if self.autoscaling else self.replicas
+
+
+class StoreSettings(Section):
+    redis_url: SecretStr | None = None
+    data_dir: Path = Path("~/.local/share/anyjev-cluster")
+    timeout_s: float = Field(default=0.5, gt=0)
+
+
+class Limits(Section):
+    body_bytes: int = Field(default=2 << 20, ge=1)
+    nesting: int = Field(default=64, ge=5, le=150)  # The JSON parser itself stops at 200.
+    questions: int = Field(default=1024, ge=1)
+    work_tokens: int = Field(default=1_000_000, ge=1)
+    requests: int = Field(default=1024, ge=1)
+    queued_steps: float = Field(default=16, gt=0)
+    deadline_s: float = Field(default=600, gt=0)
+
+
+class LearningSettings(Section):
+    enabled: bool = True
+    rule: Rule = DEFAULT_RULE
+    epsilon: Rate = DEFAULT_EPSILON
+    delta: Rate = DEFAULT_DELTA
+    looks: int = Field(default=4, ge=0, le=6)
+    audit_rate: float = Field(default=0.01, ge=0, le=1)
+    max_questions: int = Field(default=2000, ge=1)
+    expire_days: float = Field(default=30, gt=0)
+
+
+class Settings(Section):
+    models: tuple[ModelSettings, ...] = Field(default=(ModelSettings(),), min_length=1)
+    routers: int = Field(default=1, ge=1)
+    router_autoscaling: Autoscaling | None = None
+    store: StoreSettings = StoreSettings()
+    learning: LearningSettings = LearningSettings()
+    limits: Limits = Limits()
+    prior_strength: PriorStrength = "auto"
+    full_read_budget: int = Field(default=FULL_READ_BUDGET, ge=1)
+    unseen_rotations: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="after")
+    def _names_are_unique(self) -> Self:
+        names = [name for model in self.models for name in (model.model, *model.aliases)]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"the name {repeated[0]!r} is given to more than one model")
+        return self
+
+
+S = TypeVar("S", bound=Section)
+
+
+def parse_section(section: type[S], values: Any, *root: str) -> S:
+    """Validate `values`, or raise a one-line `SetupError` that names the key below `root`."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        # A bad entry also makes its list too short, which is not worth a second remark.
+        problems = problems_of(error, root)
+        problems = [problem for problem in problems if problem["type"] != "too_short"] or problems
+        for problem in problems:
+            if problem["type"] == "extra_forbidden":
+                problem["msg"] = "no such setting"
+        raise SetupError(f"bad configuration: {describe(problems)}") from None
+
+
+def parse_settings(args: Mapping[str, Any]) -> Settings:
+    return parse_section(Settings, args, "args")

@@ -1,0 +1,62 @@
+"""The records that pass between a router and a replica."""
+
+from dataclasses import dataclass
+
+from anyjev_core.canonical import CanonicalQuestion
+from anyjev_core.errors import AnyJevError
+from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity
+from anyjev_core.readout import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """One prompt's worth of work. Shards of a request share their state and question objects, so
+    pickling sends each only once in a call."""
+
+    state: str
+    question: CanonicalQuestion
+    rotation: int
+    layout: Layout = DEFAULT_LAYOUT
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    logprobs: Floats
+    """[options], in the question's order and not the printed one, over the whole vocabulary."""
+    prompt_tokens: int = 0
+    state_tokens: int = 0
+    computed_tokens: int = 0
+    """Those that no cache or other prompt supplied."""
+
+
+Outcome = Reading | AnyJevError
+"""Errors travel as values, since one shard's must not fail the others in its call."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCard:
+    """What a router needs to know about a replica's model."""
+
+    identity: ModelIdentity
+    max_prompt_tokens: int
+    batch_tokens: int = 8192
+    """How many tokens keep the engine busy for one step."""
+    parallel_shards: int = 1
+    """How many shards an idle replica reads in about the time of one."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Wave:
+    """One call to a replica. The estimates are what autoscaling goes by."""
+
+    shards: list[Shard]
+    router: int = 0
+    tokens: int = 0
+    waiting_tokens: float = 0
+    """This replica's share of the work that still waits at the router."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaveReply:
+    identity: ModelIdentity
+    outcomes: list[Outcome]
