@@ -1,0 +1,134 @@
+"""The HTTP routes."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Literal
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from anyjev_core.answers import Record
+from anyjev_core.errors import UnavailableError
+from anyjev_core.messages import (
+    DecideRequest,
+    DecideResponse,
+    FreezeRequest,
+    ProfileEntry,
+    ProfileList,
+    PublishRequest,
+    TraceRequest,
+    TraceResponse,
+)
+from anyjev_deployments.http.decisions import DecisionRequest, DecisionResponse
+from anyjev_deployments.http.errors import error_body
+from anyjev_deployments.http.keys import Keys
+from anyjev_deployments.http.model_list import ModelList, model_list
+from anyjev_deployments.http.request_id import RequestId
+from anyjev_deployments.http.routes import Call, Routes
+from anyjev_deployments.routing.service import Service
+
+_READING = (400, 502, 503, 504, 529)
+
+
+class Health(Record):
+    status: Literal["ok", "degraded"]
+    store: Literal["ok", "unreachable"]
+
+
+def make_app(service: Service, keys: Keys) -> FastAPI:
+    app = FastAPI(
+        title="anyjev-cluster",
+        version=version("anyjev-cluster"),
+        summary="Typed decisions with probabilities",
+        redirect_slashes=False,  # The System One SDK raises on a redirect.
+        docs_url=None,  # These two pages load scripts from other hosts.
+        redoc_url=None,
+        exception_handlers={HTTPException: _no_such_route},
+    )
+    app.add_middleware(RequestId)
+    routes = Routes(app, keys, service.settings.limits)
+    app.openapi = cache(routes.openapi)  # type: ignore[method-assign]
+    route, catalogue, models = routes.add, service.catalogue, model_list(service.models)
+
+    @route("POST", "/v1/systemone", takes=DecideRequest, gives=DecideResponse, errors=_READING)
+    async def system_one(call: Call) -> DecideResponse:
+        """Answer named questions about one state."""
+        return await service.decide(call.body, call.data)
+
+    @route("POST", "/v1/decisions", takes=DecisionRequest, gives=DecisionResponse, errors=_READING, openai=True)
+    async def decisions(call: Call) -> DecisionResponse:
+        """The same, in the shape of OpenAI's Decisions API."""
+        return DecisionResponse.translating(await service.decide(call.body.translated(), call.data), call.body)
+
+    @route("POST", "/v1/traces", takes=TraceRequest, gives=TraceResponse, errors=_READING)
+    async def traces(call: Call) -> TraceResponse:
+        """Read every rotation of one question about each state, at low priority."""
+        return await service.trace(call.body)
+
+    @route("GET", "/v1/models", gives=ModelList)
+    async def list_models(call: Call) -> ModelList:
+        """The names that `model` may take."""
+        return models
+
+    @route("GET", "/v1/profiles", gives=ProfileList, errors=(503,), query=("after",))
+    async def list_profiles(call: Call) -> ProfileList:
+        """A page of the questions that the store knows, in the order of their keys."""
+        return await catalogue.page(call.request.query_params.get("after", ""))
+
+    @route("GET", "/v1/profiles/{key}", gives=ProfileEntry, errors=(404, 503))
+    async def show_profile(call: Call) -> ProfileEntry:
+        """What the store knows about one question."""
+        return await catalogue.show(call.request.path_params["key"])
+
+    @route(
+        "PUT",
+        "/v1/profiles/{key}",
+        takes=PublishRequest,
+        gives=ProfileEntry,
+        errors=(404, 409, 503),
+        access="admin",
+    )
+    async def publish_profile(call: Call) -> ProfileEntry:
+        """Publish a new version, if the current one is still `replaces`."""
+        return await catalogue.publish(call.request.path_params["key"], call.body)
+
+    @route(
+        "PATCH",
+        "/v1/profiles/{key}",
+        takes=FreezeRequest,
+        gives=ProfileEntry,
+        errors=(404, 503),
+        access="admin",
+    )
+    async def freeze_profile(call: Call) -> ProfileEntry:
+        """Turn learning and audits off or on for one question."""
+        return await catalogue.freeze(call.request.path_params["key"], call.body.frozen)
+
+    @route("DELETE", "/v1/profiles/{key}", errors=(404, 503), access="admin")
+    async def reset_profile(call: Call) -> None:
+        """Forget everything about one question."""
+        await catalogue.reset(call.request.path_params["key"])
+
+    @route("GET", "/healthz", gives=Health, access="open")
+    async def health(call: Call) -> Health:
+        """Answers while the router runs. Without its store it still decides, and says `degraded`."""
+        if await service.store_answers():
+            return Health(status="ok", store="ok")
+        return Health(status="degraded", store="unreachable")
+
+    @route("GET", "/readyz", gives=Health, errors=(503,), access="open")
+    async def readiness(call: Call) -> Health:
+        """The same, but 503 while a model has no replica."""
+        if not service.models.ready():
+            raise UnavailableError("a model has no running replica")
+        return await health(call)
+
+    return app
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> JSONResponse:
+    kind = "not_found_error" if error.status_code == 404 else "api_usage_error"
+    body = error_body(kind, f"{error.detail}: /openapi.json lists the routes")
+    return JSONResponse(body.model_dump(), error.status_code, error.headers)

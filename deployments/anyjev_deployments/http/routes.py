@@ -1,0 +1,150 @@
+"""Declares a route once: who may call it, its bodies, its errors and its entry in the OpenAPI document."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from anyjev_core.errors import AnyJevError, InvalidRequestError
+from anyjev_deployments.http.bodies import read_body
+from anyjev_deployments.http.errors import (
+    ErrorBody,
+    OpenAIErrorBody,
+    ValidationErrorBody,
+    openai_error,
+    system_one_error,
+)
+from anyjev_deployments.http.keys import Access, Keys
+from anyjev_deployments.routing.validation import parse
+from anyjev_deployments.settings import Limits
+
+log = logging.getLogger(__name__)
+
+_REFERENCE = "#/components/schemas/{model}"
+_MEANINGS = {
+    400: "Unknown model, or a prompt past the token limit",
+    401: "The API key is missing or wrong",
+    403: "The key is not an admin key",
+    404: "Nothing is stored under that key",
+    409: "The stored profile is not the expected one",
+    413: "The body or its work is past a limit",
+    415: "Images, or an unknown content encoding",
+    422: "The body does not follow the schema",
+    502: "The engine gave no usable reading",
+    503: "A replica or the store did not answer",
+    504: "The deadline passed",
+    529: "The queue is full",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    request: Request
+    data: bytes = b""
+    body: Any = None
+    """`data` as the route's `takes`."""
+
+
+Handler = TypeVar("Handler", bound=Callable[[Call], Awaitable[BaseModel | None]])
+
+
+class Routes:
+    """FastAPI's own body handling would read and parse a body before any limit could refuse it."""
+
+    def __init__(self, app: FastAPI, keys: Keys, limits: Limits) -> None:
+        self._app = app
+        self._keys = keys
+        self._limits = limits
+        self._bodies: list[type[BaseModel]] = []
+
+    def add(
+        self,
+        method: str,
+        path: str,
+        *,
+        takes: type[BaseModel] | None = None,
+        gives: type[BaseModel] | None = None,
+        errors: tuple[int, ...] = (),
+        access: Access = "key",
+        query: tuple[str, ...] = (),
+        openai: bool = False,
+    ) -> Callable[[Handler], Handler]:
+        as_response = openai_error if openai else system_one_error
+
+        def register(handler: Handler) -> Handler:
+            async def endpoint(request: Request) -> Response:
+                try:
+                    self._keys.check(request.headers.get("authorization", ""), access)
+                    call = Call(request)
+                    if takes:
+                        data = await read_body(request, self._limits)
+                        call = Call(request, data, parse(takes, data, self._limits))
+                    if (result := await handler(call)) is None:
+                        return Response(status_code=204)
+                    return Response(result.model_dump_json(), media_type="application/json")
+                except AnyJevError as error:
+                    if error.status in (502, 504):
+                        log.warning("request %s failed: %s", request.scope["request_id"], error)
+                    return as_response(error)
+                except ClientDisconnect:
+                    return as_response(InvalidRequestError.at([], "was cut short"))
+                except Exception:
+                    log.exception("request %s failed", request.scope["request_id"])
+                    return as_response(AnyJevError("internal error; the router's log has the request id"))
+
+            statuses = {*errors, *{"open": (), "key": (401,), "admin": (401, 403)}[access]}
+            if takes:
+                self._bodies.append(takes)
+                statuses |= {413, 415} if openai else {413, 415, 422}
+            self._app.add_api_route(
+                path,
+                endpoint,
+                methods=[method],
+                name=handler.__name__,
+                operation_id=handler.__name__,
+                description=handler.__doc__,
+                status_code=200 if gives else 204,
+                response_model=gives,
+                responses={status: _error_entry(status, openai) for status in sorted(statuses)},
+                openapi_extra=_inputs(path, takes, access, query),
+            )
+            return handler
+
+        return register
+
+    def openapi(self) -> dict[str, Any]:
+        app = self._app
+        document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+        # A model that is both sent and received has a schema for each way.
+        _, inputs = models_json_schema(
+            [(body, "validation") for body in self._bodies], ref_template=_REFERENCE + "-Input"
+        )
+        document["components"]["schemas"] |= {f"{name}-Input": s for name, s in inputs["$defs"].items()}
+        document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        return document
+
+
+def _error_entry(status: int, openai: bool) -> dict[str, Any]:
+    model = OpenAIErrorBody if openai else ValidationErrorBody if status == 422 else ErrorBody
+    return {"model": model, "description": _MEANINGS[status]}
+
+
+def _inputs(path: str, takes: type[BaseModel] | None, access: Access, query: tuple[str, ...]) -> dict[str, Any]:
+    parameters: list[dict[str, Any]] = [{"name": n, "in": "query", "schema": {"type": "string"}} for n in query]
+    if "{key}" in path:
+        key = {"type": "string", "pattern": "^[0-9a-f]{32}$"}
+        parameters.append({"name": "key", "in": "path", "required": True, "schema": key})
+    entry: dict[str, Any] = {"parameters": parameters}
+    if takes:
+        schema = {"$ref": _REFERENCE.format(model=f"{takes.__name__}-Input")}
+        entry["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+    if access != "open":
+        entry["security"] = [{"bearer": []}]
+    return entry

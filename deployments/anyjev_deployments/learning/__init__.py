@@ -1,0 +1,1 @@
+"""Calibration from live traffic, off the path of requests."""

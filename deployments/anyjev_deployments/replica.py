@@ -1,0 +1,56 @@
+"""The deployment that holds one copy of a model."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from anyjev_deployments.engines.base import load_engine
+from anyjev_deployments.scaling import OUTSTANDING_TOKENS
+from anyjev_deployments.settings import ModelSettings
+from anyjev_deployments.shards import ModelCard, Reading, Shard, Wave, WaveReply
+from anyjev_deployments.watchdog import Watchdog
+
+_STALL_S_ON_GPU, _STALL_S_ON_CPU = 60, 900  # One long prompt can take a CPU minutes.
+
+
+class Replica:
+    async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]  # Serve awaits it.
+        self._engine = load_engine(settings)
+        await self._engine.start()
+        stall_s = settings.stall_timeout_s or (_STALL_S_ON_GPU if settings.gpus else _STALL_S_ON_CPU)
+        self._watchdog = Watchdog(self._engine, stall_s)
+        self._waves: list[Wave] = []
+        self._totals: Counter[str] = Counter()
+
+    async def card(self) -> ModelCard:
+        return self._engine.card
+
+    async def check_fit(self, shards: Sequence[Shard]) -> None:
+        await self._engine.check_fit(shards)
+
+    async def read(self, wave: Wave) -> WaveReply:
+        self._watchdog.asked()
+        self._waves.append(wave)
+        try:
+            outcomes = await self._engine.read(wave.shards)
+        finally:
+            self._waves.remove(wave)
+        self._watchdog.answered(more_to_come=bool(self._waves))
+        readings = [outcome for outcome in outcomes if isinstance(outcome, Reading)]
+        self._totals.update(calls=1, shards=len(readings), tokens=sum(r.computed_tokens for r in readings))
+        return WaveReply(self._engine.card.identity, outcomes)
+
+    async def totals(self) -> dict[str, int]:
+        """The calls, shards and tokens that this replica has computed."""
+        return dict(self._totals)
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        waiting_by_router = {wave.router: wave.waiting_tokens for wave in self._waves}  # each one's latest
+        return {OUTSTANDING_TOKENS: sum(wave.tokens for wave in self._waves) + sum(waiting_by_router.values())}
+
+    async def check_health(self) -> None:
+        await self._engine.check_health()
+        self._watchdog.check()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()

@@ -1,0 +1,39 @@
+"""The deployment that callers reach: a Serve shell around `routing.Service`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from anyjev_deployments.http.app import make_app
+from anyjev_deployments.http.keys import Keys
+from anyjev_deployments.metrics import export
+from anyjev_deployments.routing.service import Service
+from anyjev_deployments.serve_reader import ServeReader
+from anyjev_deployments.settings import Settings
+from anyjev_deployments.store import open_store
+
+
+@serve.ingress()
+class Router:
+    async def __init__(  # type: ignore[misc]  # Serve awaits it.
+        self, settings: Settings, keys: Keys, replicas: Sequence[DeploymentHandle[Any]]
+    ) -> None:
+        self._keys = keys | Keys.from_environment()
+        self._service = Service(settings, list(map(ServeReader, replicas)), open_store(settings.store))
+        self._exporter = asyncio.create_task(export(self._service))
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return make_app(self._service, self._keys)
+
+    async def decide(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Takes and returns the bodies of `POST /v1/systemone`, and raises `anyjev_core`'s errors."""
+        return await self._service.decide_dict(body)
+
+    async def __del__(self) -> None:
+        if hasattr(self, "_exporter"):
+            self._exporter.cancel()
+            await self._service.close()

@@ -1,0 +1,1 @@
+"""The router's logic: plain asyncio over a shard reader and a store."""

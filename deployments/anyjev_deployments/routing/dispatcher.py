@@ -1,0 +1,205 @@
+"""Sends the shards of all requests to one model's replicas, in as few calls as keep them busy."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, UnavailableError
+from anyjev_core.identity import ModelIdentity
+from anyjev_core.readout import usable
+from anyjev_deployments.routing.backlog import Backlog, Ticket
+from anyjev_deployments.routing.cost import cost_of
+from anyjev_deployments.routing.reader import ANY_REPLICA, ReplicaLostError, ShardReader
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.shards import ModelCard, Outcome, Reading, Shard, Wave
+
+log = logging.getLogger(__name__)
+
+_CALLS_A_REPLICA = 2  # One runs while the next waits there. The rest waits here, and coalesces.
+_ATTEMPTS = 4  # A shard that kills its replica must not go on to kill them all.
+_SHUN_S = 2.0  # until Serve has noticed that a replica is gone
+_BACKGROUND_EVERY = 20  # When live work never lets up, one call in this many is background work.
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    replica: str
+    tickets: list[Ticket]
+    background: bool
+    wanted: int
+    task: asyncio.Task[None] = field(init=False)
+
+
+class Dispatcher:
+    def __init__(self, model: str, reader: ShardReader, telemetry: Telemetry) -> None:
+        self.reader = reader
+        self._count = partial(telemetry.count, model=model)
+        self._id = random.getrandbits(64)
+        self._card: ModelCard | None = None
+        self._stale = True
+        self._asking = asyncio.Lock()
+        self._live, self._background = Backlog(), Backlog()
+        self._calls: dict[str, list[_Call]] = {}
+        self._call_of: dict[Ticket, _Call] = {}
+        self._shunned: dict[str, float] = {}
+        self._live_calls_in_a_row = 0
+        self._flush_due = False
+
+    async def card(self) -> ModelCard:
+        if self._card is None or self._stale:
+            async with self._asking:
+                if self._card is None or self._stale:
+                    self._card, self._stale = await self.reader.card(), False
+        return self._card
+
+    @property
+    def queued_tokens(self) -> int:
+        return self._live.tokens
+
+    def check_room(self, steps: float, background: bool = False) -> None:
+        """Refuse new work while more than `steps` engine steps of it wait for each replica."""
+        waiting = (self._background if background else self._live).tokens
+        if waiting and self._card and waiting > steps * self._card.batch_tokens * len(self._replicas()):
+            raise OverloadedError(f"the queue is full, with about {waiting} tokens waiting; try again")
+
+    def spare_shards(self) -> int:
+        """How many shards could start now without delaying any other."""
+        if self._card is None or self._live:
+            return 0
+        return self._card.parallel_shards * sum(replica not in self._calls for replica in self._replicas())
+
+    def submit(self, shards: Iterable[Shard], identity: ModelIdentity, background: bool = False) -> list[Ticket]:
+        """Each ticket's `outcome` gets a value. `withdraw` those that turn out not to be needed."""
+        loop = asyncio.get_running_loop()
+        tickets = [Ticket(shard, cost_of(shard), identity, loop.create_future()) for shard in shards]
+        for ticket in tickets:
+            (self._background if background else self._live).add(ticket)
+        self._flush_soon()
+        return tickets
+
+    def withdraw(self, tickets: Iterable[Ticket]) -> None:
+        """Drop what has not been sent, and cancel a call once nobody waits for any of it."""
+        for ticket in tickets:
+            if ticket in self._call_of or (ticket.outcome.done() and not ticket.outcome.cancelled()):
+                self._count("rotations_wasted")
+            ticket.outcome.cancel()
+            self._live.discard(ticket)
+            self._background.discard(ticket)
+            if call := self._call_of.pop(ticket, None):
+                call.wanted -= 1
+                if not call.wanted:
+                    call.task.cancel()
+
+    def _replicas(self) -> Sequence[str]:
+        running = self.reader.replicas()
+        if self._shunned:
+            now = time.monotonic()
+            self._shunned = {replica: until for replica, until in self._shunned.items() if until > now}
+            running = [replica for replica in running if replica not in self._shunned]
+        return running or [ANY_REPLICA]
+
+    def _flush_soon(self) -> None:
+        # Not a timer: everything that is submitted in this turn of the loop goes together, at once.
+        if not self._flush_due:
+            self._flush_due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        running = set(self._replicas())
+        most = self._card.batch_tokens if self._card else 1
+        by_load = sorted(running, key=lambda replica: (len(self._calls.get(replica, ())), random.random()))
+
+        def send(replica: str, backlog: Backlog, share: float = most, steal: bool = False) -> None:
+            if backlog and len(self._calls.get(replica, ())) < _CALLS_A_REPLICA:
+                self._start(replica, backlog.take(replica, running, share, most, steal), backlog)
+
+        def send_background(replica: str) -> None:
+            # One small call at a time, since a live request may have to wait behind it.
+            calls = self._calls.get(replica, ())
+            if not any(call.background for call in calls):
+                send(replica, self._background, most / 4, steal=not calls)
+
+        for replica in by_load:
+            if self._live_calls_in_a_row >= _BACKGROUND_EVERY:
+                send_background(replica)
+        idle = [replica for replica in by_load if replica not in self._calls]
+        share = self._live.tokens / max(1, len(idle))
+        for steal in (False, True):
+            for replica in idle:
+                if replica not in self._calls:
+                    send(replica, self._live, share, steal)
+        for replica in by_load:
+            send(replica, self._live)
+        for replica in by_load:
+            if replica not in self._calls:
+                send_background(replica)
+
+    def _start(self, replica: str, tickets: list[Ticket], backlog: Backlog) -> None:
+        if not tickets:
+            return
+        call = _Call(replica, tickets, backlog is self._background, wanted=len(tickets))
+        self._live_calls_in_a_row = 0 if call.background else self._live_calls_in_a_row + 1
+        self._calls.setdefault(replica, []).append(call)
+        self._call_of.update(dict.fromkeys(tickets, call))
+        call.task = asyncio.create_task(self._run(call))
+        call.task.add_done_callback(lambda _: self._finish(call))
+
+    async def _run(self, call: _Call) -> None:
+        outcomes: Sequence[Outcome | None]
+        try:
+            reply = await self.reader.read(call.replica, self._wave(call))
+            pairs = zip(call.tickets, reply.outcomes, strict=True)
+            outcomes = [self._checked(ticket, outcome, reply.identity) for ticket, outcome in pairs]
+            readings = [outcome for outcome in reply.outcomes if isinstance(outcome, Reading)]
+            self._count("tokens_computed", sum(reading.computed_tokens for reading in readings))
+            self._count("tokens_cached", sum(max(0, r.prompt_tokens - r.computed_tokens) for r in readings))
+        except ReplicaLostError as error:
+            log.warning("a replica was lost; its %d shards go to another", len(call.tickets))
+            self._count("replicas_lost")
+            self._shunned[call.replica] = time.monotonic() + _SHUN_S
+            outcomes = [error if ticket.attempts + 1 >= _ATTEMPTS else None for ticket in call.tickets]
+        except AnyJevError as error:
+            outcomes = [error] * len(call.tickets)
+        except Exception as error:
+            log.exception("a call to a replica failed")
+            outcomes = [EngineError(f"the replica failed with {type(error).__name__}")] * len(call.tickets)
+        for ticket, outcome in zip(call.tickets, outcomes, strict=True):
+            self._call_of.pop(ticket, None)
+            if ticket.outcome.done():
+                continue
+            if outcome is None:
+                ticket.attempts += 1
+                (self._background if call.background else self._live).add(ticket)
+            else:
+                ticket.outcome.set_result(outcome)
+
+    def _wave(self, call: _Call) -> Wave:
+        prefixes = {ticket.cost.prefix: ticket.cost.prefix_tokens for ticket in call.tickets}
+        tokens = sum(prefixes.values()) + sum(ticket.cost.own_tokens for ticket in call.tickets)
+        waiting = (self._live.tokens + self._background.tokens) / len(self._replicas())
+        return Wave([ticket.shard for ticket in call.tickets], self._id, tokens, waiting)
+
+    def _finish(self, call: _Call) -> None:
+        self._calls[call.replica].remove(call)
+        if not self._calls[call.replica]:
+            del self._calls[call.replica]
+        self._flush_soon()
+
+    def _checked(self, ticket: Ticket, outcome: Outcome, identity: ModelIdentity) -> Outcome:
+        if not isinstance(outcome, Reading):
+            return outcome
+        if identity != ticket.identity:
+            self._stale = True
+            return UnavailableError(
+                "the replicas run different revisions or precisions of the model; try again, and pin "
+                "`revision` and `dtype` in the config"
+            )
+        try:
+            return replace(outcome, logprobs=usable(outcome.logprobs, (len(ticket.shard.question.options),)))
+        except EngineError as error:
+            return error

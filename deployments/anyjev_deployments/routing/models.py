@@ -1,0 +1,38 @@
+"""The served models, and the names that they answer to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anyjev_core.errors import UnknownModelError
+from anyjev_core.messages import DEFAULT_MODEL_NAME
+from anyjev_deployments.routing.dispatcher import Dispatcher
+from anyjev_deployments.routing.reader import ShardReader
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.settings import ModelSettings
+
+
+@dataclass(frozen=True, slots=True)
+class ServedModel:
+    settings: ModelSettings
+    dispatcher: Dispatcher
+
+
+class Models:
+    def __init__(self, settings: Sequence[ModelSettings], readers: Sequence[ShardReader], telemetry: Telemetry) -> None:
+        self.all = [
+            ServedModel(model, Dispatcher(model.model, reader, telemetry))
+            for model, reader in zip(settings, readers, strict=True)
+        ]
+        self.by_name = {DEFAULT_MODEL_NAME: self.all[0]} | {
+            name: model for model in self.all for name in (model.settings.model, *model.settings.aliases)
+        }
+
+    def find(self, name: str) -> ServedModel:
+        if name in self.by_name:
+            return self.by_name[name]
+        if name.startswith("jev-"):
+            return self.all[0]
+        raise UnknownModelError(f"unknown model {name[:100]!r}; this cluster serves {', '.join(self.by_name)}")
+
+    def ready(self) -> bool:
+        return all(model.dispatcher.reader.replicas() or not model.settings.fewest_replicas for model in self.all)

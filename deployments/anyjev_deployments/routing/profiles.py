@@ -1,0 +1,130 @@
+"""A router's cache of profiles, which keeps the store off the path of most requests."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
+
+from anyjev_core.errors import FormatError, UnavailableError
+from anyjev_core.identity import DEFAULT_LAYOUT, Layout
+from anyjev_core.profile import Profile
+from anyjev_core.stopping import Policy
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.settings import Settings
+from anyjev_deployments.store.base import Entry, Store
+
+log = logging.getLogger(__name__)
+
+_REFRESH_S = 1.0  # An older value is used while a fresh one is fetched,
+_EXPIRE_S = 3.0  # and one older than this is not used until the store has been asked.
+CACHED_PROFILES = 2048
+CACHED_ABSENCES = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """What the store last said about a question."""
+
+    profile: Profile | None = None
+    policy: Policy | None = None
+    text: int = 0
+    """A hash of the stored profile, which saves parsing it again."""
+    stored: bool = False
+    """The store has something on it, so it is no one-off."""
+    frozen: bool = False
+    degraded: bool = False
+    """The store is not answering, or its record cannot be read."""
+    asked_at: float = -float("inf")
+
+    @property
+    def layout(self) -> Layout:
+        return self.profile.layout if self.profile else DEFAULT_LAYOUT
+
+
+def stored_profile(entry: Entry) -> Profile | None:
+    """Raises `FormatError` for a record that must not be trusted."""
+    if entry.profile is None:
+        return None
+    profile = Profile.from_json(entry.profile)
+    if profile.key != entry.key:
+        raise FormatError("the profile is stored under another question's key")
+    return profile.model_copy(update={"version": entry.version})
+
+
+class ProfileCache:
+    def __init__(self, store: Store, settings: Settings, telemetry: Telemetry) -> None:
+        self._telemetry = telemetry
+        self._store = store
+        self._timeout_s = settings.store.timeout_s
+        self._prior_strength = settings.prior_strength
+        # Apart, so that a flood of one-off questions cannot push out the profiles in use.
+        self._present: LRUCache[str, Known] = LRUCache(CACHED_PROFILES)
+        self._absent: LRUCache[str, Known] = LRUCache(CACHED_ABSENCES)
+        self._fetches: dict[str, asyncio.Task[None]] = {}
+        self._store_is_down = False
+
+    async def lookup(self, keys: Sequence[str]) -> list[Known]:
+        now = time.monotonic()
+        known = list(map(self._cached, keys))
+        due = {key: now - k.asked_at for key, k in zip(keys, known, strict=True) if now - k.asked_at > _REFRESH_S}
+        if not due:
+            return known
+        if new := [key for key in due if key not in self._fetches]:
+            self._fetches.update(dict.fromkeys(new, asyncio.create_task(self._fetch(new))))
+        awaited = {self._fetches[key] for key, age in due.items() if age > _EXPIRE_S}
+        if awaited and not self._store_is_down:
+            await asyncio.wait(awaited, timeout=self._timeout_s)
+        return [k if now - k.asked_at <= _EXPIRE_S else replace(k, degraded=True) for k in map(self._cached, keys)]
+
+    def learn(self, entry: Entry, asked_at: float) -> Known:
+        """Take what the store answered to a read that began at `asked_at`, unless a later one is here."""
+        old = self._cached(entry.key)
+        if asked_at < old.asked_at:
+            return old
+        known = Known(stored=entry != Entry(entry.key), frozen=entry.frozen, asked_at=asked_at)
+        try:
+            if old.profile and (old.profile.version, old.text) == (entry.version, hash(entry.profile)):
+                known = replace(known, profile=old.profile, policy=old.policy, text=old.text)
+            elif profile := stored_profile(entry):
+                profile = profile.under(self._prior_strength)
+                known = replace(known, profile=profile, policy=profile.policy(), text=hash(entry.profile))
+        except FormatError as error:
+            self._telemetry.count("store_errors", kind="unreadable")
+            if not old.degraded:
+                log.error("profile %s is ignored and left as it is: %s", entry.key, error)
+            known = replace(known, degraded=True)
+        home, other = (self._present, self._absent) if known.profile else (self._absent, self._present)
+        home[entry.key] = known
+        other.pop(entry.key, None)
+        return known
+
+    async def refresh(self, key: str) -> tuple[Entry, Known]:
+        asked_at = time.monotonic()
+        (entry,) = await self._store.read([key])
+        return entry, self.learn(entry, asked_at)
+
+    def _cached(self, key: str) -> Known:
+        return self._present.get(key) or self._absent.get(key) or _UNKNOWN
+
+    async def _fetch(self, keys: list[str]) -> None:
+        asked_at = time.monotonic()
+        try:
+            async with asyncio.timeout(max(self._timeout_s, _EXPIRE_S)):
+                entries = await self._store.read(keys)
+            for entry in entries:
+                self.learn(entry, asked_at)
+            self._store_is_down = False
+        except (UnavailableError, TimeoutError) as error:
+            self._telemetry.count("store_errors", kind="unreachable")
+            if not self._store_is_down:
+                log.warning("answers are degraded: %s", str(error) or "the store is too slow")
+            self._store_is_down = True
+        finally:
+            for key in keys:
+                del self._fetches[key]
+
+
+_UNKNOWN = Known()

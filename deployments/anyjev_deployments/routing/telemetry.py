@@ -1,0 +1,48 @@
+"""The measurements that a router or a replica makes, kept until an exporter collects them."""
+
+from collections import Counter, deque
+from typing import Literal, NamedTuple
+
+Tags = tuple[tuple[str, str], ...]
+
+
+class Metric(NamedTuple):
+    kind: Literal["counter", "gauge", "histogram"]
+    description: str
+    tags: tuple[str, ...] = ("model",)
+    boundaries: tuple[float, ...] = ()
+
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
+
+# Every tag takes its values from the config or from a fixed list, never from a request.
+METRICS = {
+    "requests": Metric("counter", "Requests for decisions, by result", ("result",)),
+    "request_seconds": Metric("histogram", "Time to answer a request", (), _SECONDS),
+    "decisions": Metric("counter", "Answers given", ("model", "type", "mode")),
+    "rotations_read": Metric("counter", "Rotations that went into answers"),
+    "rotations_wasted": Metric("counter", "Rotations sent to a replica and then not wanted"),
+    "tokens_computed": Metric("counter", "Prompt tokens that the model ran"),
+    "tokens_cached": Metric("counter", "Prompt tokens that a cache or another prompt supplied"),
+    "answer_mass": Metric("histogram", "Probability on the labels", boundaries=(0.1, 0.25, 0.5, 0.75, 0.9, 0.99)),
+    "audits": Metric("counter", "Audits drawn, by result", ("model", "result")),
+    "revocations": Metric("counter", "Certificates revoked for drift"),
+    "queued_tokens": Metric("gauge", "Estimated tokens of live work waiting at a router"),
+    "replicas_lost": Metric("counter", "Calls whose replica died or could not be reached"),
+    "store_errors": Metric("counter", "Failed store operations and unreadable records", ("kind",)),
+    "store_up": Metric("gauge", "1 if the router reaches its store", ()),
+}
+
+
+class Telemetry:
+    """Recording is a dictionary update, so that it costs a request almost nothing."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, Tags]] = Counter()
+        self.values: deque[tuple[str, Tags, float]] = deque(maxlen=50_000)
+
+    def count(self, name: str, amount: int = 1, **tags: str) -> None:
+        self.counts[name, tuple(tags.items())] += amount
+
+    def observe(self, name: str, value: float, **tags: str) -> None:
+        self.values.append((name, tuple(tags.items()), value))

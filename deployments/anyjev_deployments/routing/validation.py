@@ -1,0 +1,72 @@
+"""From the bytes of a body to a valid request. HTTP and the Ray handle both come this way."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from anyjev_core.errors import InvalidRequestError, TooLargeError, problems_of
+from anyjev_deployments.settings import Limits
+
+M = TypeVar("M", bound=BaseModel)
+
+NO_IMAGES = "images are not supported: this cluster reads text only"
+
+
+def too_large(limits: Limits) -> TooLargeError:
+    return TooLargeError(f"the body is larger than the limit of {limits.body_bytes} bytes")
+
+
+def encode(body: object, limits: Limits) -> bytes:
+    """The bytes that an HTTP client would have sent for a Ray caller's dict."""
+    try:
+        data = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except RecursionError:
+        raise _too_deep(limits) from None
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError.at([], f"cannot be written as JSON: {error}", "json_invalid") from None
+    if len(data) > limits.body_bytes:
+        raise too_large(limits)
+    return data
+
+
+def parse(shape: type[M], data: bytes, limits: Limits) -> M:
+    try:
+        body = from_json(data, allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise _too_deep(limits) from None
+        raise InvalidRequestError.at([], f"is not valid JSON: {error}", "json_invalid") from None
+    if not isinstance(body, dict):
+        raise InvalidRequestError.at([], "must be a JSON object", "dict_type")
+    for field in ("questions", "states"):
+        items = body.get(field) if field in shape.model_fields else None
+        if isinstance(items, dict | list) and len(items) > limits.questions:
+            message = f"has {len(items)} entries, and the limit is {limits.questions}"
+            raise InvalidRequestError.at([field], message, "too_long")
+    if body.get("assets"):  # Ignoring them would answer about a placeholder.
+        raise InvalidRequestError.at(["assets"], NO_IMAGES)
+    questions = body.get("questions")
+    for name, question in questions.items() if isinstance(questions, dict) else ():
+        if isinstance(question, dict) and question.get("type") == "box":
+            raise InvalidRequestError.at(["questions", name, "type"], NO_IMAGES)
+    if _deeper_than(body, limits.nesting):
+        raise _too_deep(limits)
+    try:
+        return shape.model_validate(body)
+    except ValidationError as error:
+        raise InvalidRequestError(problems_of(error, ["body"])) from None
+
+
+def _deeper_than(value: Any, most: int) -> bool:
+    level = [value]
+    for _ in range(most):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [child for group in children for child in group if isinstance(child, dict | list)]):
+            return False
+    return True
+
+
+def _too_deep(limits: Limits) -> InvalidRequestError:
+    return InvalidRequestError.at([], f"is nested deeper than the limit of {limits.nesting} levels", "too_deep")

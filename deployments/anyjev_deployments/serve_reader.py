@@ -1,0 +1,65 @@
+"""The shard reader over a Serve deployment handle."""
+
+import asyncio
+import contextvars
+from collections.abc import Sequence
+from typing import Any
+
+from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle, DeploymentResponse
+
+from anyjev_deployments import roster
+from anyjev_deployments.routing.reader import ANY_REPLICA, ReplicaLostError
+from anyjev_deployments.shards import ModelCard, Shard, Wave, WaveReply
+
+_ATTEMPTS = 4
+
+
+class ServeReader:
+    def __init__(self, handle: DeploymentHandle[Any]) -> None:
+        self._handle = handle
+        # The roster fills once the handle has connected to Serve, which it otherwise does at the first call.
+        if not handle.is_initialized:
+            handle._init()
+
+    def replicas(self) -> Sequence[str]:
+        return roster.replicas.get(self._handle.deployment_name, ())
+
+    async def card(self) -> ModelCard:
+        card: ModelCard = await self._ask_any("card")
+        return card
+
+    async def check_fit(self, shards: Sequence[Shard]) -> None:
+        await self._ask_any("check_fit", shards)
+
+    async def read(self, replica: str, wave: Wave) -> WaveReply:
+        reply: WaveReply = await self._call(replica, "read", wave)
+        return reply
+
+    async def _ask_any(self, method: str, *args: Any) -> Any:
+        for attempt in range(1, _ATTEMPTS):
+            try:
+                return await self._call(ANY_REPLICA, method, *args)
+            except ReplicaLostError:
+                await asyncio.sleep(0.2 * attempt)
+        return await self._call(ANY_REPLICA, method, *args)
+
+    async def _call(self, replica: str, method: str, *args: Any) -> Any:
+        # A call serves many requests. In the context of one, Serve would cancel it along with that one, and
+        # would never route a second call that it makes at the same time.
+        send = self._handle.options(method_name=method, session_id=replica).remote
+        response = contextvars.Context().run(send, *args)
+        assert isinstance(response, DeploymentResponse)
+        try:
+            return await response
+        except asyncio.CancelledError:
+            response.cancel()  # Cancelling the task that waits does not reach the replica.
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            raise ReplicaLostError("a replica dropped the call; try again") from None
+        except RayTaskError as error:
+            raise error.cause from None
+        except (RayActorError, RayServeException, TaskCancelledError) as error:
+            raise ReplicaLostError(f"no replica could take the call ({type(error).__name__}); try again") from None
