@@ -1,0 +1,31 @@
+"""The `anyjev-cluster` command."""
+
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from anyjev_cluster.cli.arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    # Imported only now, so that `--help` and a mistyped flag answer at once.
+    import asyncio
+
+    from anyjev_cluster.terminal import say
+    from anyjev_core.errors import AnyJevError
+
+    try:
+        outcome = import_module(f"anyjev_cluster.cli.{args.module}").run(args)
+        return int((asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome) or 0)
+    except AnyJevError as error:
+        say(f"error: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # as after `| head`
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except KeyboardInterrupt:
+        return 130
+    return 1

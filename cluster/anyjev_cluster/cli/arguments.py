@@ -1,0 +1,201 @@
+"""Every command and flag. It imports nothing heavy; the commands supply the method's defaults."""
+
+import argparse
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Parser = argparse.ArgumentParser
+
+
+def parser() -> Parser:
+    root = Parser(
+        prog="anyjev-cluster",
+        description="Typed decisions with probabilities from any open instruction-tuned model.",
+        allow_abbrev=False,
+    )
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str | None = None) -> Parser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(module=module or name, usage_error=added.error)
+        return added
+
+    _serve(command("serve", "start a cluster, and run until Ctrl-C"))
+    _decide(command("decide", "answer questions about one state or a file of them"))
+    _record(command("record", "read every rotation of one question, and save the trace"))
+    _calibrate(command("calibrate", "fit and certify one question's profile, and publish it"))
+    _eval(command("eval", "measure the answers to one question", module="evaluate"))
+    _profiles(command("profiles", "see and manage what is known about each question"))
+    return root
+
+
+def _serve(command: Parser) -> None:
+    add = command.add_argument
+    add("--config", type=Path, metavar="FILE", help="a Serve config, as in configs/; flags win over it")
+    add("--model", metavar="ID", help="a Hugging Face name or a folder (default: SmolLM2-1.7B-Instruct)")
+    add("--engine", metavar="auto|vllm|torch", help="or module:Class; auto is vLLM if there is a GPU")
+    add("--replicas", type=_count, metavar="N", help="copies of the model (default: 1)")
+    add("--host", help="default: 127.0.0.1; any other needs ANYJEV_API_KEYS or --allow-no-key")
+    add("--port", type=int, help="default: 8000")
+    add("--redis-url", metavar="URL", help="share profiles through Redis (or ANYJEV_REDIS_URL)")
+    add(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="for the SQLite store (default: ~/.local/share/anyjev-cluster)",
+    )
+    add("--ray-address", metavar="ADDR", help="join this Ray cluster and do not start one")
+    add("--allow-no-key", action="store_true", help="serve other machines without an API key")
+
+
+def _decide(command: Parser) -> None:
+    add = command.add_argument
+    _states(command, required=True, hint="; - is standard input")
+    add("--state", metavar="TEXT", help="one state, in place of STATES")
+    add("-o", "--output", type=Path, metavar="FILE", help=".csv, .tsv or .jsonl; an interrupted run resumes")
+    add(
+        "--format",
+        choices=["csv", "tsv", "jsonl"],
+        help="default: by the output's name, or else like the input",
+    )
+    add(
+        "--rotations",
+        type=_rotations,
+        default="auto",
+        metavar="auto|all|N",
+        help="N is faster, and less accurate",
+    )
+    add("--concurrency", type=_count, default=16, metavar="N", help="requests at once (default: 16)")
+    _cluster(command)
+
+
+def _record(command: Parser) -> None:
+    _recording(command, required=True)
+    command.add_argument("-o", "--output", type=Path, required=True, metavar="TRACE.npz", help="resumes if cut short")
+    command.add_argument("--flips", action="store_true", help="also read the options in reverse order")
+
+
+def _calibrate(command: Parser) -> None:
+    add = command.add_argument
+    _recording(command, required=False)
+    add("--rule", choices=["shrinking", "paper"], default="shrinking", help="the stopping rule")
+    add(
+        "--prior-strength",
+        type=_strength,
+        metavar="auto|A",
+        help="the prior's exponent; auto uses labels if any",
+    )
+    add("--epsilon", type=_rate, metavar="E", help="allowed disagreement with the full read (default: 0.01)")
+    add(
+        "--max-error",
+        type=_rate,
+        metavar="E",
+        help="certify a gate: accepted answers are wrong at most this often",
+    )
+    add(
+        "--max-miss",
+        type=_rate,
+        metavar="M",
+        help="for a noul: certify a threshold that misses at most this share",
+    )
+    add(
+        "--search-layouts",
+        action="store_true",
+        help="use the cheapest prompt layout that labels show is no worse",
+    )
+    add("--margin", type=_rate, metavar="M", help="accuracy that a cheaper layout may lose (default: 0.03)")
+    add("-o", "--output", type=Path, metavar="PROFILE.json", help="write the profile and do not publish it")
+
+
+def _eval(command: Parser) -> None:
+    add = command.add_argument
+    _recording(command, required=False)
+    add("--profile", type=Path, metavar="PROFILE.json", help="default: the cluster's, or none with --trace")
+    add("--flips", action="store_true", help="also read the options in reverse order")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--html", type=Path, metavar="FILE", help="write a page with charts")
+
+
+def _profiles(command: Parser) -> None:
+    _url(command)
+    actions = command.add_subparsers(required=True, dest="action", metavar="ACTION")
+
+    def action(name: str, summary: str) -> Parser:
+        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        _url(added, default=argparse.SUPPRESS)
+        return added
+
+    key: dict[str, Any] = {"metavar": "KEY", "help": "as `list` shows it; its first characters are enough"}
+    action("list", "the known questions").add_argument("--json", action="store_true", help="print a JSON array")
+    action("show", "everything about one question, as JSON").add_argument("key", **key)
+    export = action("export", "one profile, or all of them, one on each line")
+    export.add_argument("key", nargs="?", **key)
+    export.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    action("import", "publish the profiles in a file").add_argument("file", type=Path, metavar="FILE")
+    action("reset", "forget one question").add_argument("key", **key)
+    action("freeze", "stop learning and audits for one question").add_argument("key", **key)
+    action("unfreeze", "start them again").add_argument("key", **key)
+
+
+def _states(command: Parser, required: bool, hint: str = "") -> None:
+    add = command.add_argument
+    add(
+        "--questions",
+        type=Path,
+        required=required,
+        metavar="FILE",
+        help="a request's questions, as JSON or YAML",
+    )
+    add("states", type=Path, nargs="?", metavar="STATES", help=f"CSV, TSV or JSON Lines{hint}")
+    add("--state-column", default="state", metavar="NAME", help="default: state")
+    add("--label-column", metavar="NAME", help="the right answers (default: label, if there is one)")
+    add(
+        "--encoding",
+        type=_encoding,
+        help="of STATES (default: UTF-8, UTF-16 or Windows-1252, whichever fits)",
+    )
+    add("--sample", type=_count, metavar="N", help="use N rows drawn at random")
+
+
+def _recording(command: Parser, required: bool) -> None:
+    _states(command, required)
+    command.add_argument("--question", metavar="ID", help="which one, if the file has several")
+    layouts = ["state-first", "question-first", "options-first"]
+    command.add_argument("--layout", choices=layouts, help="default: the one in which the question is served")
+    if not required:
+        command.add_argument("--trace", type=Path, metavar="TRACE.npz", help="in place of --questions and STATES")
+    _cluster(command)
+
+
+def _cluster(command: Parser) -> None:
+    _url(command)
+    command.add_argument("--model", default="jev-latest", metavar="NAME", help="default: the cluster's first")
+
+
+def _url(command: Parser, default: Any = None) -> None:
+    command.add_argument("--url", default=default, help="default: ANYJEV_URL, or http://127.0.0.1:8000")
+
+
+def _checked(
+    convert: Callable[[str], Any], holds: Callable[[Any], Any], form: str, *words: str
+) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if text in words:
+                return text
+            if holds(value := convert(text)):
+                return value
+        except (ValueError, LookupError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+
+    return parse
+
+
+_count = _checked(int, lambda n: n >= 1, "a whole number from 1")
+_rate = _checked(float, lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.05")
+_rotations = _checked(int, lambda n: n >= 1, "auto, all or a whole number from 1", "auto", "all")
+_strength = _checked(float, lambda x: 0 <= x <= 2, "auto or a number from 0 to 2", "auto")
+_encoding = _checked(str, lambda name: "".encode(name) is not None and codecs.lookup(name), "a text encoding")

@@ -1,0 +1,30 @@
+"""`anyjev-cluster decide`"""
+
+from argparse import Namespace
+from contextlib import aclosing
+
+from anyjev_cluster.clients.caller import Caller, Overrides
+from anyjev_cluster.files.questions import read_questions
+from anyjev_cluster.files.text import check_output, replacing
+from anyjev_cluster.jobs.deciding import DecideJob
+
+_RETRIES = 5
+
+
+async def run(args: Namespace) -> int:
+    if (args.state is None) == (args.states is None):
+        args.usage_error("give either STATES or --state")
+    questions = read_questions(args.questions)
+    if args.output:
+        check_output(args.output, args.states, args.questions)
+    overrides = Overrides(rotations=args.rotations)
+    async with aclosing(Caller(args.url, None, args.model, timeout=None, retries=_RETRIES)) as caller:
+        if args.state is None:
+            return await DecideJob(args, questions, caller, overrides).run()
+        text = (await caller.decide(args.state, questions, overrides)).model_dump_json(indent=2)
+    if args.output:
+        with replacing(args.output) as file:
+            file.write(f"{text}\n".encode())
+    else:
+        print(text)
+    return 0

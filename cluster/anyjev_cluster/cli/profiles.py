@@ -1,0 +1,89 @@
+"""`anyjev-cluster profiles`"""
+
+import json
+import sys
+from argparse import Namespace
+
+from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.files.profiles import read_profiles
+from anyjev_cluster.files.text import replacing
+from anyjev_cluster.reports.calibration import describe_publication
+from anyjev_cluster.reports.tables import table
+from anyjev_cluster.terminal import say, show
+from anyjev_core.canonical import canonical
+from anyjev_core.errors import NotFoundError
+from anyjev_core.messages import ProfileEntry
+
+
+async def run(args: Namespace) -> int:
+    async with Admin(args.url) as admin:
+        if args.action == "import":
+            for profile in read_profiles(args.file):
+                show(describe_publication(await admin.publish(profile)))
+            return 0
+        entries = [entry async for entry in admin.entries()]
+        if getattr(args, "key", None) is not None:
+            entries = [_only(entries, args.key)]
+        if args.action == "list":
+            _list(entries, args.json)
+        elif args.action == "show":
+            print(entries[0].model_dump_json(indent=2))
+        elif args.action == "export":
+            return _export(entries, args)
+        elif args.action == "reset":
+            await admin.reset(entries[0].key)
+            show(f"Forgot {entries[0].key}.")
+        else:
+            await admin.freeze(entries[0].key, frozen := args.action == "freeze")
+            show(f"Learning is {'off' if frozen else 'on'} for {entries[0].key}.")
+    return 0
+
+
+def _only(entries: list[ProfileEntry], prefix: str) -> ProfileEntry:
+    found = [entry for entry in entries if prefix and entry.key.startswith(prefix)]
+    if len(found) != 1:
+        raise NotFoundError(f"{len(found) or 'no'} keys begin with {prefix!r}; `profiles list` shows them")
+    return found[0]
+
+
+def _list(entries: list[ProfileEntry], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([entry.model_dump(mode="json") for entry in entries], indent=2))
+    elif entries:
+        show(*table(["key", "version", "stage", "bound", "rotations", "audits", "question"], map(_row, entries)))
+    else:
+        say("No questions are known yet. One appears once it has been asked twice, or calibrated.")
+
+
+def _row(entry: ProfileEntry) -> list[str]:
+    certificate, seen = entry.profile.certificate if entry.profile else None, entry.activity
+    notes = [
+        f"{entry.samples}/{entry.samples_needed} states" if entry.samples_needed else "",
+        "frozen" if entry.frozen else "",
+        "not served" if entry.served is False else "",
+    ]
+    form = canonical(entry.question) if entry.question else None
+    return [
+        entry.key,
+        str(entry.version or "-"),
+        ", ".join(filter(None, [entry.stage, *notes])),
+        f"{certificate.epsilon:.1%}" if certificate else "-",
+        f"{seen.rotations_read / seen.decisions:.1f}" if seen and seen.decisions else "-",
+        f"{seen.disagreements} of {seen.audits} differ" if seen and seen.audits else "-",
+        entry.error or ((form.instructions or ", ".join(form.options))[:60] if form else "-"),
+    ]
+
+
+def _export(entries: list[ProfileEntry], args: Namespace) -> int:
+    if args.key and not entries[0].profile:
+        raise NotFoundError(f"{entries[0].key} has no profile to export: {entries[0].error or 'it is still learning'}")
+    lines = "".join(f"{entry.profile.model_dump_json()}\n" for entry in entries if entry.profile)
+    if args.output:
+        with replacing(args.output) as file:
+            file.write(lines.encode())
+    else:
+        sys.stdout.buffer.write(lines.encode())
+    unreadable = [entry for entry in entries if entry.stage == "unreadable"]
+    for entry in unreadable:
+        say(f"error: {entry.key} was not exported: {entry.error}")
+    return 1 if unreadable else 0

@@ -1,0 +1,57 @@
+"""The trace and profile routes, as the command line uses them."""
+
+from collections.abc import AsyncIterator
+from typing import Any, Self
+from urllib.parse import quote
+
+from anyjev_cluster.clients.http import HttpTransport, cluster_url, with_retries
+from anyjev_core.errors import NotFoundError
+from anyjev_core.messages import ProfileEntry, ProfileList, PublishRequest, TraceRequest, TraceResponse
+from anyjev_core.profile import Profile
+
+
+class Admin:
+    def __init__(self, url: str | None, api_key: str | None = None) -> None:
+        self._http = HttpTransport(cluster_url(url), api_key, timeout=None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    async def trace(self, request: TraceRequest) -> TraceResponse:
+        return TraceResponse.model_validate(await self._ask("POST", "/v1/traces", request.model_dump(mode="json")))
+
+    async def entries(self) -> AsyncIterator[ProfileEntry]:
+        after: str | None = ""
+        while after is not None:
+            page = ProfileList.model_validate(await self._ask("GET", "/v1/profiles", after=after))
+            for entry in page.profiles:
+                yield entry
+            after = page.next
+
+    async def entry(self, key: str) -> ProfileEntry | None:
+        try:
+            return ProfileEntry.model_validate(await self._ask("GET", _path(key)))
+        except NotFoundError:
+            return None
+
+    async def publish(self, profile: Profile) -> ProfileEntry:
+        """Replace whichever version is there."""
+        current = await self.entry(profile.key)
+        request = PublishRequest(profile=profile, replaces=current.version if current else None)
+        return ProfileEntry.model_validate(await self._ask("PUT", _path(profile.key), request.model_dump(mode="json")))
+
+    async def freeze(self, key: str, frozen: bool) -> None:
+        await self._ask("PATCH", _path(key), {"frozen": frozen})
+
+    async def reset(self, key: str) -> None:
+        await self._ask("DELETE", _path(key))
+
+    async def _ask(self, method: str, path: str, body: object = None, **query: str) -> Any:
+        return await with_retries(lambda: self._http.request(method, path, body, **query), retries=3, patient=True)
+
+
+def _path(key: str) -> str:
+    return f"/v1/profiles/{quote(key, safe='')}"

@@ -1,0 +1,120 @@
+"""The typed client, in an asynchronous and a blocking form."""
+
+import weakref
+from collections import deque
+from collections.abc import AsyncGenerator, Generator, Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from typing import Self, Unpack
+
+from anyio.from_thread import start_blocking_portal
+
+from anyjev_cluster.clients.caller import Caller, Overrides, Questions
+from anyjev_cluster.clients.ordered import check_concurrency, in_order
+from anyjev_core.messages import DEFAULT_MODEL_NAME, DecideResponse
+from anyjev_core.questions import Content
+
+
+class AsyncClient:
+    """Asks a cluster at an `http://`, `https://` or `ray://` URL.
+
+    `url` and `api_key` default to ANYJEV_URL and ANYJEV_API_KEY. A call is tried `retries` more times while
+    the cluster is full or out of reach, and waits as long as the cluster asks.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        model: str = DEFAULT_MODEL_NAME,
+        timeout: float | None = None,
+        retries: int = 4,
+    ) -> None:
+        self._caller = Caller(url, api_key, model, timeout, retries)
+
+    async def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
+        return await self._caller.decide(state, questions, overrides, patient=False)
+
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        **overrides: Unpack[Overrides],
+    ) -> AsyncGenerator[DecideResponse, None]:
+        """A response for each state, in order. It waits out a full queue, and raises any other error at the
+        position of its state."""
+        return in_order(partial(self._caller.decide, questions=questions, overrides=overrides), states, concurrency)
+
+    async def close(self) -> None:
+        await self._caller.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Client:
+    """`AsyncClient` for code that blocks. It may be shared between threads."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        model: str = DEFAULT_MODEL_NAME,
+        timeout: float | None = None,
+        retries: int = 4,
+    ) -> None:
+        self._caller = Caller(url, api_key, model, timeout, retries)
+        resources = ExitStack()
+        self._portal = resources.enter_context(start_blocking_portal())
+        resources.callback(self._portal.call, self._portal.stop, True)
+        resources.callback(self._portal.call, self._caller.aclose)
+        self._close = weakref.finalize(self, resources.close)
+
+    def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
+        future = self._portal.start_task_soon(self._caller.decide, state, questions, overrides, False)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, so that the cluster stops too
+
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        **overrides: Unpack[Overrides],
+    ) -> Generator[DecideResponse, None, None]:
+        """See `AsyncClient.decide_many`."""
+        # `states` is read here and not in the client's thread: it may be a cursor that is bound to this one.
+        check_concurrency(concurrency)
+        started: deque[Future[DecideResponse]] = deque()
+        try:
+            for state in states:
+                started.append(self._portal.start_task_soon(self._caller.decide, state, questions, overrides))
+                if len(started) == concurrency:
+                    yield started[0].result()
+                    started.popleft()
+            while started:
+                yield started[0].result()
+                started.popleft()
+        finally:
+            for future in started if self._close.alive else ():
+                future.cancel()
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,45 @@
+"""Decisions through Ray Client."""
+
+import asyncio
+import logging
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray import serve
+from ray.exceptions import RayActorError, RayTaskError
+from ray.serve.exceptions import RayServeException
+
+from anyjev_core.errors import DeadlineError, UnavailableError
+
+
+class RayTransport:
+    """`ray://HOST:PORT[/APPLICATION]`. A process has one connection to Ray, so an open one is used as it is."""
+
+    def __init__(self, url: str, timeout: float | None) -> None:
+        parts = urlsplit(url)
+        self._timeout = timeout
+        try:
+            if not ray.is_initialized():
+                ray.init(f"ray://{parts.netloc}", logging_level=logging.ERROR, log_to_driver=False)
+            self._handle: Any = serve.get_app_handle(parts.path.strip("/") or "anyjev")
+        except (ConnectionError, RuntimeError, RayServeException) as error:
+            raise UnavailableError(f"cannot reach the application at {url}: {error}") from error
+
+    async def decide(self, body: dict[str, Any]) -> Any:
+        response = self._handle.decide.remote(body)
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await response
+        except RayTaskError as error:
+            raise error.cause from None
+        except (RayActorError, RayServeException) as error:
+            raise UnavailableError(f"the router did not answer ({type(error).__name__})") from error
+        except (TimeoutError, asyncio.CancelledError) as error:
+            response.cancel()
+            if isinstance(error, TimeoutError):
+                raise DeadlineError("no answer within the client's timeout") from None
+            raise
+
+    async def close(self) -> None:
+        """The connection belongs to the process, and other clients may share it."""

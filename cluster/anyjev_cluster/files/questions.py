@@ -1,0 +1,86 @@
+"""A questions file: a request's `questions` object, as JSON or YAML."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import Field, TypeAdapter, ValidationError
+
+from anyjev_cluster.files.text import open_text
+from anyjev_core.errors import FormatError, describe, problems_of
+from anyjev_core.questions import Question
+
+_QUESTIONS: TypeAdapter[dict[str, Question]] = TypeAdapter(
+    Annotated[dict[Annotated[str, Field(min_length=1)], Question], Field(min_length=1)]
+)
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
+_NULL = "tag:yaml.org,2002:null"
+
+
+def read_questions(path: Path) -> dict[str, Question]:
+    with open_text(path, str(path)) as file:
+        text = file.read()
+    try:
+        return _QUESTIONS.validate_python(_parse(text, path))
+    except ValidationError as error:
+        raise FormatError(f"{path}: {describe(problems_of(error))}") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise FormatError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def read_question(path: Path, name: str | None) -> Question:
+    questions = read_questions(path)
+    if name is None and len(questions) == 1:
+        (name,) = questions
+    if name not in questions:
+        problem = "has several questions" if name is None else f"has no question {name!r}"
+        raise FormatError(f"{path} {problem}; give --question with one of: {', '.join(questions)}")
+    return questions[name]
+
+
+def _parse(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique)
+    except json.JSONDecodeError:
+        if path.suffix.lower() == ".json":
+            raise
+    if (root := yaml.compose(text, yaml.SafeLoader)) is None:
+        raise ValueError("the file has no questions")
+    return _value(root, ())
+
+
+def _value(node: yaml.Node, path: tuple[str, ...]) -> Any:
+    """YAML would make `no` a boolean and `1.10` a number. Names and descriptions stay as they were typed;
+    only inside structured text do JSON's own numbers and booleans count."""
+    if isinstance(node, yaml.MappingNode):
+        merged: dict[str, Any] = {}
+        pairs = []
+        for key, item in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise ValueError(f"line {key.start_mark.line + 1}: a name must be text")
+            if key.tag.endswith(":merge") and isinstance(item, yaml.MappingNode):
+                merged |= _value(item, path)
+            else:
+                pairs.append((key.value, _value(item, (*path, key.value))))
+        return merged | _unique(pairs)
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, (*path, "")) for item in node.value]
+    assert isinstance(node, yaml.ScalarNode)
+    if node.tag == _NULL:
+        return None
+    structured = len(path) > (3 if path[1:2] == ("criteria",) else 2)
+    return (
+        json.loads(node.value) if structured and not node.style and _JSON_SCALAR.fullmatch(node.value) else node.value
+    )
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in mapping:
+            raise ValueError(f"{name!r} is given twice in one place; remove or rename one")
+        mapping[name] = value
+    return mapping

@@ -1,0 +1,59 @@
+"""The states and labels that `record`, `calibrate` and `eval` work on."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.states import open_states
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import FormatError
+from anyjev_core.questions import Content, Question
+from anyjev_core.trace import UNLABELLED, state_digest
+
+T = TypeVar("T")
+
+_PROBLEMS_SHOWN = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    line: int
+    state: Content
+    digest: str
+    label: int
+
+
+def draw(items: Iterable[T], count: int) -> list[T]:
+    """`count` of them at random, in their order. The same each time, so that a run can resume."""
+    generator = random.Random(0)
+    drawn = heapq.nsmallest(count, enumerate(items), key=lambda _: generator.random())
+    return [item for _, item in sorted(drawn, key=lambda numbered: numbered[0])]
+
+
+def read_examples(
+    path: Path, question: Question, state_column: str, label_column: str | None, encoding: str | None
+) -> Iterator[Example]:
+    """Any bad row stops the run before the model works: figures from what was left would mislead."""
+    labels, problems = LabelReader(question), list[str]()
+    rows = labelled = 0
+    for row in open_states(path, state_column, encoding):
+        try:
+            if row.problem:
+                raise ValueError(row.problem)
+            label = labels.index(row.cell(label_column or "label"))
+        except ValueError as error:
+            problems.append(f"line {row.line}: {error}")
+            continue
+        rows, labelled = rows + 1, labelled + (label != UNLABELLED)
+        yield Example(row.line, row.state, state_digest(state_text(row.state)), label)
+    if problems:
+        more = f" (and {len(problems) - _PROBLEMS_SHOWN} more)" if len(problems) > _PROBLEMS_SHOWN else ""
+        raise FormatError(f"{path}, {'; '.join(problems[:_PROBLEMS_SHOWN])}{more}")
+    if not rows:
+        raise FormatError(f"{path} has no states")
+    if label_column and not labelled:
+        raise FormatError(f"{path} has no labels under {label_column!r}")

@@ -1,0 +1,69 @@
+"""The part of a Serve config that `anyjev-cluster serve` can run, with its flags laid over it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field
+
+from anyjev_cluster.files.text import open_text
+from anyjev_core.errors import SetupError
+from anyjev_deployments.settings import Section, Settings, parse_section
+
+
+class HttpOptions(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=1, le=65535)
+
+
+class Application(Section):
+    name: str = Field(default="anyjev", pattern=r"^[\w.-]+$")
+    route_prefix: str = Field(default="/", pattern=r"^/([\w.-]+(/[\w.-]+)*)?$")
+    import_path: Literal["anyjev_deployments:build"] = "anyjev_deployments:build"
+    runtime_env: dict[str, Any] = {}
+    args: Settings = Settings()
+
+
+class ServeConfig(Section):
+    proxy_location: Literal["EveryNode", "HeadOnly"] = "EveryNode"
+    http_options: HttpOptions = HttpOptions()
+    applications: tuple[Application]
+
+    @property
+    def app(self) -> Application:
+        return self.applications[0]
+
+
+def load_config(
+    path: Path | None = None,
+    *,
+    http: dict[str, Any] | None = None,
+    model: dict[str, Any] | None = None,
+    store: dict[str, Any] | None = None,
+) -> ServeConfig:
+    """`http`, `model` and `store` hold flags by their keys; None leaves the file's value. `model` is the first."""
+    document: Any = {"applications": [{}]}
+    if path:
+        try:
+            with open_text(path, str(path)) as file:
+                document = yaml.safe_load(file)
+        except yaml.MarkedYAMLError as error:
+            # Not the library's whole message, which quotes the line and so perhaps a password.
+            line = error.problem_mark.line + 1 if error.problem_mark else 0
+            raise SetupError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+        except yaml.YAMLError:
+            raise SetupError(f"{path} is not valid YAML") from None
+    document = parse_section(ServeConfig, document).model_dump()
+    args = document["applications"][0]["args"]
+    for section, flags in (
+        (document["http_options"], http),
+        (args["models"][0], model),
+        (args["store"], store),
+    ):
+        section.update({key: value for key, value in (flags or {}).items() if value is not None})
+    # Ray's workers have another home and may have another working folder.
+    args["store"]["data_dir"] = Path(args["store"]["data_dir"]).expanduser().absolute()
+    for entry in args["models"]:
+        if entry["model"].startswith("~"):
+            entry["model"] = str(Path(entry["model"]).expanduser())
+    return parse_section(ServeConfig, document)

@@ -1,0 +1,81 @@
+"""Running the application on Serve."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ray
+from ray import serve
+from ray.serve.api import RunTarget
+from ray.serve.context import _get_global_client
+from ray.serve.schema import ApplicationStatus
+
+from anyjev_cluster.launch.checks import bindable_port, check_exposure
+from anyjev_cluster.launch.config import ServeConfig
+from anyjev_cluster.terminal import say
+from anyjev_core.errors import SetupError
+from anyjev_deployments.builder import application, gpus_of
+
+_REPORT_EVERY_S = 15
+_LAST_ERROR = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception))(?:\(\w+\))?: (.+)$", re.MULTILINE)
+
+
+@contextmanager
+def deployed(config: ServeConfig, own_ray: bool, allow_no_key: bool) -> Iterator[str]:
+    """Yield the application's URL once it is running. Afterwards it drains, and other applications go on."""
+    logging.getLogger("ray.serve").disabled = True
+    app, http = config.app, config.http_options
+    wanted = sum(gpus_of(model) * model.fewest_replicas for model in app.args.models)
+    if own_ray and wanted > (found := ray.cluster_resources().get("GPU", 0)):
+        raise SetupError(
+            f"the replicas need {wanted:g} GPUs and this machine has {found:g}; lower `replicas` or `gpus`"
+        )
+    target = RunTarget(application(app.args), name=app.name, route_prefix=app.route_prefix)
+
+    if running := _get_global_client(raise_if_no_controller_running=False):
+        host, port = running.http_config.host, running.http_config.port
+        check_exposure(host, allow_no_key)
+        _check_free(config, running.get_serve_details()["applications"])
+    else:
+        host, port = http.host, http.port
+        if not own_ray and not ray.util.client.ray.is_connected():  # Ray Client's are another machine's ports.
+            bindable_port(host, port)
+        serve.start(config.proxy_location, http.model_dump(), logging_config={"enable_access_log": False})
+    try:
+        serve.run_many([target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
+        _wait_until_running(config)
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host) or (f"[{host}]" if ":" in host else host)
+        yield f"http://{shown}:{port}{app.route_prefix.rstrip('/')}"
+    finally:
+        serve.delete(app.name)
+
+
+def is_deployed(name: str) -> bool:
+    return name in serve.status().applications
+
+
+def _check_free(config: ServeConfig, others: dict[str, dict[str, str]]) -> None:
+    for name, other in others.items():
+        if name == config.app.name or other["route_prefix"] == config.app.route_prefix:
+            raise SetupError(
+                f"this Ray cluster already runs the application {name!r} at {other['route_prefix']}; give ours "
+                "another `name` and `route_prefix` in the config"
+            )
+
+
+def _wait_until_running(config: ServeConfig) -> None:
+    names = ", ".join(model.model for model in config.app.args.models)
+    say(f"Loading {names} ...")
+    started = reported = time.monotonic()
+    while (status := serve.status().applications[config.app.name]).status != ApplicationStatus.RUNNING:
+        messages = "\n".join([status.message, *(part.message for part in status.deployments.values())])
+        if status.status == ApplicationStatus.DEPLOY_FAILED:
+            kind, text = (_LAST_ERROR.findall(messages) or [("SetupError", " ".join(messages.split()))])[-1]
+            raise SetupError(text if kind == "SetupError" else f"the application did not start: {kind}: {text}")
+        if time.monotonic() - reported > _REPORT_EVERY_S:
+            reported = time.monotonic()
+            waiting = " (waiting for free GPUs)" if "to be scheduled" in messages else ""
+            say(f"Still loading after {reported - started:.0f} s{waiting} ...")
+        time.sleep(0.3)

@@ -1,0 +1,85 @@
+"""The Ray cluster under the application: one of our own, or one that we join."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import psutil
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from anyjev_cluster.launch.checks import bindable_port
+from anyjev_core.errors import SetupError
+
+_RAY_CLIENT_PORT = 10001
+_OBJECT_STORE_BYTES = 256 << 20  # Only shards pass through it.
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def local_ray(runtime_env: dict[str, Any]) -> Iterator[str]:
+    """Start Ray and yield its Ray Client URL. Afterwards, none of its processes is left."""
+    me = psutil.Process()
+    not_ours = set(me.children(recursive=True))
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env=runtime_env,
+            **_QUIET,
+        )
+        try:
+            port = bindable_port("127.0.0.1", _RAY_CLIENT_PORT)
+        except SetupError:
+            port = bindable_port("127.0.0.1", 0)
+        # `ray.init` has no option for this, and `ray start` would outlive us.
+        node: Any = ray._private.worker._global_node
+        node._ray_params.ray_client_server_port = port
+        node.start_ray_client_server()
+        yield f"ray://127.0.0.1:{port}"
+    finally:
+        ours = list(set(me.children(recursive=True)) - not_ours)
+        try:
+            ray.shutdown()
+        finally:
+            for process in ours:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=5)
+
+
+@contextmanager
+def joined_ray(address: str, runtime_env: dict[str, Any]) -> Iterator[None]:
+    try:
+        ray.init(address=address, runtime_env=runtime_env, **_QUIET)
+    except (ConnectionError, RuntimeError, ValueError, RayError) as error:
+        raise SetupError(f"cannot join Ray at {address}: {' '.join(str(error).split())[:400]}") from None
+    try:
+        _check_versions()
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_versions() -> None:
+    """Ray compares its own version and Python's. Ours must match too: routers and replicas exchange pickles."""
+
+    def installed() -> str:  # Nested, so that it is sent whole and a node needs nothing to run it.
+        try:
+            return version("anyjev-cluster")
+        except PackageNotFoundError:
+            return "none"
+
+    probe = ray.remote(num_cpus=0)(installed)
+    for node in ray.nodes():
+        if node["Alive"]:
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            if (found := ray.get(probe.options(scheduling_strategy=there).remote())) != installed():
+                raise SetupError(
+                    f"the node {node['NodeManagerAddress']} has anyjev-cluster {found} and this is {installed()}; "
+                    "install the same version on every node, or name a wheel in the config's runtime_env"
+                )

@@ -1,0 +1,57 @@
+"""An evaluation as one HTML page, with its charts as inline SVG and no script."""
+
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from anyjev_cluster.reports.evaluation import classes, ladder, summary
+from anyjev_core.canonical import canonical
+from anyjev_core.evaluation import Answers, Evaluation, as_served, marks
+from anyjev_core.measures import confidence_bins, risk_coverage
+from anyjev_core.profile import Profile
+from anyjev_core.readout import probabilities
+from anyjev_core.trace import Trace
+
+_CURVE_POINTS = 300
+
+
+def evaluation_page(trace: Trace, profile: Profile | None, evaluation: Evaluation) -> str:
+    served = as_served(trace, profile)
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("page.html").render(
+        question=canonical(trace.question),
+        model=trace.identity.model,
+        summary=list(summary(evaluation)),
+        ladder=ladder(evaluation),
+        classes=classes(evaluation),
+        rotations=(np.bincount(served.used, minlength=len(trace.rotations) + 1)[1:] / len(trace)).tolist(),
+        bias=_position_bias(trace),
+        **_label_charts(trace, served),
+    )
+
+
+def _label_charts(trace: Trace, served: Answers) -> dict[str, Any]:
+    if not trace.labelled.any():
+        return {"reliability": None, "risk": None}
+    confidence, correct, _ = marks(trace, served)
+    bins = confidence_bins(confidence)
+    curve = np.column_stack(risk_coverage(confidence, correct))
+    return {
+        "reliability": [
+            (confidence[bins == b].mean(), correct[bins == b].mean(), (bins == b).mean()) for b in np.unique(bins)
+        ],
+        "risk": curve[np.unique(np.linspace(0, len(curve) - 1, _CURVE_POINTS).astype(int))].tolist(),
+    }
+
+
+def _position_bias(trace: Trace) -> list[list[tuple[int, float]]]:
+    """For each option: the positions at which it was printed, and log2 of its mean probability there over its
+    mean probability anywhere."""
+    by_rotation = probabilities(trace.logprobs.astype(np.float64)).mean(axis=0)
+    ratios = np.log2(by_rotation / by_rotation.mean(axis=0))
+    count = len(trace.options)
+    return [
+        [((option - rotation) % count, float(ratios[row, option])) for row, rotation in enumerate(trace.rotations)]
+        for option in range(count)
+    ]
