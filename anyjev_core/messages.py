@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
 
-from anyjev_core.answers import Answer, Record
+from anyjev_core.answers import Answer, ChoiceAnswer, NoulAnswer, Record, ScoreAnswer
 from anyjev_core.identity import Layout, ModelIdentity
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
@@ -62,6 +62,18 @@ class DecideResponse(Record):
     answers: dict[str, Answer]
     usage: Usage
     x_anyjev: Cost
+
+    @property
+    def choices(self) -> dict[str, ChoiceAnswer]:
+        return {name: answer for name, answer in self.answers.items() if answer.type == "choice"}
+
+    @property
+    def nouls(self) -> dict[str, NoulAnswer]:
+        return {name: answer for name, answer in self.answers.items() if answer.type == "noul"}
+
+    @property
+    def scores(self) -> dict[str, ScoreAnswer]:
+        return {name: answer for name, answer in self.answers.items() if answer.type == "score"}
 
 
 class TraceRequest(BaseModel):

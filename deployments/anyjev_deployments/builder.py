@@ -40,7 +40,7 @@ def application(settings: Settings) -> Application:
         ),
         graceful_shutdown_timeout_s=settings.limits.deadline_s,
         max_ongoing_requests=_NEVER_THE_LIMIT,
-        ray_actor_options={"num_cpus": 0},
+        ray_actor_options={"num_cpus": 0, "resources": settings.router_resources},
         logging_config=_QUIET,
     )
     return router(Router).bind(settings, Keys.from_environment(), [_replicas(model) for model in settings.models])
@@ -66,7 +66,7 @@ def _replicas(model: ModelSettings) -> Application:
         graceful_shutdown_timeout_s=_DRAIN_S,
         health_check_period_s=min(10, (model.stall_timeout_s or 60) / 4),
         max_ongoing_requests=_NEVER_THE_LIMIT,
-        ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
+        ray_actor_options={"num_cpus": 0, "num_gpus": gpus, "resources": model.resources},
         request_router_config={"request_router_class": NamedReplicaRouter},
         max_constructor_retry_count=2,
         logging_config=_QUIET,

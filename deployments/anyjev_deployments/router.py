@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from anyjev_core.errors import SetupError
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.metrics import export
@@ -23,6 +24,8 @@ class Router:
         self, settings: Settings, keys: Keys, replicas: Sequence[DeploymentHandle[Any]]
     ) -> None:
         self._keys = keys | Keys.from_environment()
+        if settings.require_keys and not self._keys:
+            raise SetupError("the config has require_keys, and ANYJEV_API_KEYS is not set")
         self._service = Service(settings, list(map(ServeReader, replicas)), open_store(settings.store))
         self._exporter = asyncio.create_task(export(self._service))
 

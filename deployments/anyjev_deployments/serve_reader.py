@@ -10,8 +10,8 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
 
 from anyjev_deployments import roster
-from anyjev_deployments.routing.reader import ANY_REPLICA, ReplicaLostError
-from anyjev_deployments.shards import ModelCard, Shard, Wave, WaveReply
+from anyjev_deployments.routing.reader import ANY_REPLICA
+from anyjev_deployments.shards import ModelCard, ReplicaLostError, Shard, Wave, WaveReply
 
 _ATTEMPTS = 4
 

@@ -59,6 +59,7 @@ class ModelSettings(Section):
     autoscaling: Autoscaling | None = None
     stall_timeout_s: float | None = Field(default=None, gt=0)
     gpus: float | None = Field(default=None, ge=0)
+    resources: dict[str, float] = {}
     tensor_parallel: int = Field(default=1, ge=1)
 
     @field_validator("engine")
@@ -112,6 +113,8 @@ class Settings(Section):
     models: tuple[ModelSettings, ...] = Field(default=(ModelSettings(),), min_length=1)
     routers: int = Field(default=1, ge=1)
     router_autoscaling: Autoscaling | None = None
+    router_resources: dict[str, float] = {}
+    require_keys: bool = False
     store: StoreSettings = StoreSettings()
     learning: LearningSettings = LearningSettings()
     limits: Limits = Limits()

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 from anyjev_core.canonical import CanonicalQuestion
-from anyjev_core.errors import AnyJevError
+from anyjev_core.errors import AnyJevError, UnavailableError
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity
 from anyjev_core.readout import Floats
+
+
+class ReplicaLostError(UnavailableError):
+    """The replica or its engine died, or could not be reached. Another one may take the same call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any, TypeVar
 
-import httpx
+import aiohttp
+from yarl import URL
 
 from anyjev_core import errors
 from anyjev_core.errors import AnyJevError, DeadlineError, InvalidRequestError, SetupError, UnavailableError
@@ -48,55 +49,57 @@ class HttpTransport:
         if not (key.isascii() and key.isprintable()):
             raise SetupError("the API key may hold only printable ASCII characters")
         try:
-            base = httpx.URL(url)
-            if base.scheme not in ("http", "https") or not base.host:
-                raise httpx.InvalidURL(url)
-        except httpx.InvalidURL:
+            base = URL(url)
+            if base.scheme not in ("http", "https") or not base.host or base.user:
+                raise ValueError
+        except ValueError:
             raise SetupError(f"the cluster's URL must look like {DEFAULT_URL}") from None
-        self._shown = str(base.copy_with(userinfo=b""))
-        self._http = httpx.AsyncClient(
-            base_url=base,
-            headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
-            timeout=httpx.Timeout(timeout, connect=10),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=256),
-            trust_env=base.host not in ("127.0.0.1", "localhost", "::1"),  # No proxy serves this machine.
-        )
+        self._url = str(base).rstrip("/")
+        self._session: aiohttp.ClientSession | None = None  # It can only be made inside an event loop.
+        self._options: dict[str, Any] = {
+            "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
+            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
+            "trust_env": base.host not in ("127.0.0.1", "localhost", "::1"),  # No proxy serves this machine.
+        }
 
     async def decide(self, body: dict[str, Any]) -> Any:
         return await self.request("POST", "/v1/systemone", body)
 
     async def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
-        content = None if body is None else json.dumps(body, ensure_ascii=False).encode()
+        self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **self._options)
+        data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         try:
-            response = await self._http.request(method, path, content=content, params=query or None)
-        except httpx.ReadTimeout:
-            raise DeadlineError(f"no answer from {self._shown} within the client's timeout") from None
-        except httpx.TransportError as error:
+            async with self._session.request(method, self._url + path, data=data, params=query) as response:
+                content = await response.read()
+        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, aiohttp.ClientResponseError) as error:
             raise UnavailableError(
-                f"cannot reach a cluster at {self._shown} ({type(error).__name__}); start one with "
+                f"cannot reach a cluster at {self._url} ({type(error).__name__}); start one with "
                 "`anyjev-cluster serve`, or give its URL"
             ) from None
-        if not response.is_success:
-            raise _error_of(response)
+        except TimeoutError:
+            raise DeadlineError(f"no answer from {self._url} within the client's timeout") from None
+        if not response.ok:
+            raise _error_of(response.status, response.headers.get("Retry-After", ""), content)
         try:
-            return response.json() if response.content else None
+            return json.loads(content) if content else None
         except ValueError:
-            raise AnyJevError(f"{self._shown} did not answer with JSON; is it an anyjev cluster?") from None
+            raise AnyJevError(f"{self._url} did not answer with JSON; is it an anyjev cluster?") from None
 
     async def close(self) -> None:
-        await self._http.aclose()
+        if self._session:
+            await self._session.close()
 
 
-def _error_of(response: httpx.Response) -> AnyJevError:
+def _error_of(status: int, retry_after: str, content: bytes) -> AnyJevError:
     try:
-        detail = response.json()["detail"]
+        detail = json.loads(content)["detail"]
         if isinstance(detail, list):
             return InvalidRequestError(detail)
         error = _BY_TYPE.get(detail["error_type"], AnyJevError)(detail["message"])
     except (ValueError, KeyError, TypeError):
         # From a proxy or a load balancer, or from Serve about a router that died.
-        passing = response.status_code in (408, 429) or response.status_code >= 500
-        error = (UnavailableError if passing else AnyJevError)(f"HTTP {response.status_code}: {response.text[:200]}")
-    if isinstance(error, UnavailableError) and (wait := response.headers.get("retry-after", "")).isdecimal():
-        error.retry_after = int(wait)
+        kind = UnavailableError if status in (408, 429) or status >= 500 else AnyJevError
+        error = kind(f"HTTP {status}: {content[:200].decode(errors='replace')}")
+    if isinstance(error, UnavailableError) and retry_after.isdecimal():
+        error.retry_after = int(retry_after)
     return error

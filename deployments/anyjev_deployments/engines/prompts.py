@@ -66,7 +66,9 @@ class PromptBuilder:
         self.wording = wording = wording or Wording()
         self._max_tokens = max_tokens
         self._chat = chat = Chat(tokenizer)
-        self._bare_opening = chat.trusted(chat.opening)
+        # A space at the end of the template's opening belongs to the word after it.
+        bare = chat.opening.rstrip(" ")
+        self._bare_opening, self._lead = chat.trusted(bare), chat.opening[len(bare) :]
         self._opening = chat.trusted(chat.opening + wording.opening)
         choice_ending, noul_ending = chat.closing + wording.choice_reply, chat.closing + wording.noul_reply
         self._choice_ending, self._noul_ending = chat.ending(choice_ending), chat.ending(noul_ending)
@@ -112,7 +114,7 @@ class PromptBuilder:
         if layout == "state-first":
             return _Frame((self._opening,), (self._plain(asked), plain(options) + ending), spellings)
         if layout == "question-first":
-            before = self._plain(asked + wording.opening)
+            before = self._plain(self._lead + asked + wording.opening)
             return _Frame((self._bare_opening, before), (plain(options) + ending,), spellings)
-        before = plain(asked + options + _PARAGRAPH + wording.opening)
+        before = plain(self._lead + asked + options + _PARAGRAPH + wording.opening)
         return _Frame((self._bare_opening, before), (ending,), spellings)

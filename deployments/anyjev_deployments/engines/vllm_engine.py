@@ -12,7 +12,7 @@ from anyjev_core.errors import EngineError, SetupError
 from anyjev_deployments.engines.language_model import LanguageModelEngine
 from anyjev_deployments.engines.prompts import Prompt
 from anyjev_deployments.settings import ModelSettings
-from anyjev_deployments.shards import Outcome
+from anyjev_deployments.shards import Outcome, ReplicaLostError
 
 # Before vLLM is imported: no usage reports, and no probing of the network for this host's address.
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -23,7 +23,7 @@ from vllm import AsyncEngineArgs, SamplingParams
 from vllm.inputs import tokens_input
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.engine.exceptions import EngineGenerateError
+from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 # An embedded engine's own limits are a quarter of what `vllm serve` uses on a large GPU.
 _DEFAULTS = {"max_num_batched_tokens": 8192, "max_num_seqs": 256, "enable_prefix_caching": True}
@@ -83,6 +83,8 @@ class VllmEngine(LanguageModelEngine):
         params = SamplingParams(max_tokens=1, temperature=0.0, detokenize=False, logprob_token_ids=ids)
         try:
             outputs = [out async for out in self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)]
+        except EngineDeadError as error:
+            raise ReplicaLostError("vLLM's engine has died; try again") from error
         except EngineGenerateError as error:
             raise EngineError(f"vLLM failed a request: {error.__cause__!r}") from error
         completion = outputs[-1].outputs[0]

@@ -21,6 +21,7 @@ from anyjev_core.messages import (
     TraceRequest,
     TraceResponse,
 )
+from anyjev_deployments.http.console import add_console
 from anyjev_deployments.http.decisions import DecisionRequest, DecisionResponse
 from anyjev_deployments.http.errors import error_body
 from anyjev_deployments.http.keys import Keys
@@ -125,6 +126,7 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
             raise UnavailableError("a model has no running replica")
         return await health(call)
 
+    add_console(app)
     return app
 
 

@@ -28,7 +28,7 @@ class _Group:
 
     prefix: Hashable
     prefix_tokens: int
-    due: int
+    due: float
     tokens: int = 0
     tickets: dict[Ticket, None] = field(default_factory=dict)
 
@@ -36,13 +36,13 @@ class _Group:
 class Backlog:
     """Shards are bound to a replica only when it has room, so a new replica helps at once.
 
-    Groups go in the order in which they would finish if each had a replica to itself, on a clock that
-    counts tokens sent. A short request thus passes a long one, and a long one is never passed for ever.
+    Groups go in the order in which they would finish if all shared the replicas equally (fair
+    queueing). A short request thus passes a long one, and a long one is never passed for ever.
     """
 
     def __init__(self) -> None:
         self.tokens = 0
-        self._clock = 0
+        self._clock = 0.0
         self._groups: dict[Hashable, _Group] = {}
         self._holders: LRUCache[Hashable, set[str]] = LRUCache(8192)
 
@@ -78,7 +78,7 @@ class Backlog:
         to take over at least as many tokens as that costs.
         """
         taken: list[Ticket] = []
-        size = 0
+        size, sharing = 0, len(self._groups) or 1
         for group in sorted(self._groups.values(), key=attrgetter("due")):
             if size >= min(share, most):
                 break
@@ -102,5 +102,5 @@ class Backlog:
                 owed -= ticket.cost.own_tokens
                 if size >= limit or (size >= share and owed <= 0 and group.tokens >= group.prefix_tokens):
                     break
-        self._clock += size
+        self._clock += size / sharing
         return taken

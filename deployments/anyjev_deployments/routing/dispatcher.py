@@ -13,9 +13,9 @@ from anyjev_core.identity import ModelIdentity
 from anyjev_core.readout import usable
 from anyjev_deployments.routing.backlog import Backlog, Ticket
 from anyjev_deployments.routing.cost import cost_of
-from anyjev_deployments.routing.reader import ANY_REPLICA, ReplicaLostError, ShardReader
+from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.shards import ModelCard, Outcome, Reading, Shard, Wave
+from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave
 
 log = logging.getLogger(__name__)
 

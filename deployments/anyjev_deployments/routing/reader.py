@@ -3,14 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from anyjev_core.errors import UnavailableError
 from anyjev_deployments.shards import ModelCard, Shard, Wave, WaveReply
 
 ANY_REPLICA = ""
-
-
-class ReplicaLostError(UnavailableError):
-    """The replica died or could not be reached. Another one may take the same call."""
 
 
 class ShardReader(Protocol):

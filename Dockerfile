@@ -1,0 +1,22 @@
+# docker build -t anyjev-cluster:0.1.0-vllm .
+# docker build -t anyjev-cluster:0.1.0-torch --build-arg ENGINE=torch .
+FROM python:3.11-slim-bookworm
+ARG ENGINE=vllm
+
+# vLLM compiles kernels as it starts, and KubeRay's probes call wget.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 --create-home anyjev
+
+COPY . /src
+RUN pip install --no-cache-dir -c /src/constraints/common.txt -c "/src/constraints/${ENGINE}.txt" "/src[${ENGINE}]"
+
+USER 1000
+WORKDIR /home/anyjev
+# Without this file, Ray's head asks the clouds' metadata addresses where it runs.
+RUN echo '{}' > ray_bootstrap_config.yaml
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled HF_HUB_DISABLE_TELEMETRY=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+EXPOSE 8000
+CMD ["anyjev-cluster", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,16 @@
+# A Ray cluster with a pool of GPUs, one replica on each. Set ANYJEV_REDIS_URL and ANYJEV_API_KEYS on every node.
+http_options:
+  host: 0.0.0.0
+  port: 8000
+applications:
+  - name: anyjev
+    route_prefix: /
+    import_path: anyjev_deployments:build
+    args:
+      require_keys: true
+      router_autoscaling: {min: 2, max: 16}
+      models:
+        - model: Qwen/Qwen2.5-7B-Instruct
+          engine: vllm
+          gpus: 1
+          autoscaling: {min: 1, max: 8}

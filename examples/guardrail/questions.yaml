@@ -1,0 +1,3 @@
+secret:
+  type: noul
+  instructions: Is this about a password or a PIN?

@@ -1,0 +1,6 @@
+# Where an overlay's `images` finds containers in a RayService.
+images:
+  - kind: RayService
+    path: spec/rayClusterConfig/headGroupSpec/template/spec/containers/image
+  - kind: RayService
+    path: spec/rayClusterConfig/workerGroupSpecs/template/spec/containers/image

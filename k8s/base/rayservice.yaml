@@ -1,0 +1,121 @@
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: anyjev
+spec:
+  rayClusterConfig:
+    rayVersion: "2.60.0"
+    authOptions:
+      mode: token
+    # With its state in Redis, the head can restart while routers and replicas go on serving.
+    gcsFaultToleranceOptions:
+      redisAddress: anyjev-ray-redis:6379
+      redisPassword:
+        valueFrom:
+          secretKeyRef: {name: anyjev, key: redis-password}
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      securityContext: &unprivileged
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+    headGroupSpec:
+      rayStartParams:
+        num-cpus: "0"
+      template:
+        metadata:
+          labels: {anyjev/part: ray}
+        spec:
+          securityContext: &non-root
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: ray-head
+              image: anyjev-cluster
+              securityContext: *unprivileged
+              env: &environment
+                - name: ANYJEV_API_KEYS
+                  valueFrom:
+                    secretKeyRef: {name: anyjev, key: api-keys}
+                - name: ANYJEV_ADMIN_KEYS
+                  valueFrom:
+                    secretKeyRef: {name: anyjev, key: admin-keys, optional: true}
+                - name: HF_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: anyjev, key: hf-token, optional: true}
+                - name: STORE_PASSWORD
+                  valueFrom:
+                    secretKeyRef: {name: anyjev, key: redis-password}
+                - name: ANYJEV_REDIS_URL
+                  value: redis://:$(STORE_PASSWORD)@anyjev-redis:6379/0
+                - name: HF_HOME
+                  value: /models
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: client, containerPort: 10001}
+                - {name: serve, containerPort: 8000}
+                - {name: metrics, containerPort: 8080}
+              resources:
+                requests: {cpu: "1", memory: 4Gi}
+                limits: {cpu: "2", memory: 4Gi}
+    workerGroupSpecs:
+      - groupName: routers
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 1
+        rayStartParams:
+          resources: '"{\"anyjev-router\": 1}"'
+        template:
+          metadata:
+            labels: {anyjev/part: ray}
+          spec:
+            securityContext: *non-root
+            terminationGracePeriodSeconds: 60
+            containers:
+              - name: ray-worker
+                image: anyjev-cluster
+                securityContext: *unprivileged
+                env: *environment
+                ports: &worker-ports
+                  - {name: serve, containerPort: 8000}
+                  - {name: metrics, containerPort: 8080}
+                # KubeRay adds the readiness probe, which also asks Serve's proxy.
+                livenessProbe: &raylet-alive
+                  httpGet: {path: /api/local_raylet_healthz, port: 52365}
+                  initialDelaySeconds: 30
+                  periodSeconds: 10
+                  timeoutSeconds: 5
+                  failureThreshold: 12
+                resources:
+                  requests: {cpu: "1", memory: 2Gi}
+                  limits: {cpu: "2", memory: 2Gi}
+      - groupName: replicas
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 1
+        rayStartParams:
+          resources: '"{\"anyjev-replica\": 1}"'
+        template:
+          metadata:
+            labels: {anyjev/part: ray}
+          spec:
+            securityContext: *non-root
+            terminationGracePeriodSeconds: 60
+            containers:
+              - name: ray-worker
+                image: anyjev-cluster
+                securityContext: *unprivileged
+                env: *environment
+                ports: *worker-ports
+                livenessProbe: *raylet-alive
+                volumeMounts:
+                  - {name: models, mountPath: /models}
+                resources:
+                  requests: {cpu: "2", memory: 14Gi}
+                  limits: {cpu: "4", memory: 14Gi}
+            volumes:
+              - name: models
+                persistentVolumeClaim: {claimName: anyjev-models}

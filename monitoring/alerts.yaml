@@ -1,0 +1,44 @@
+# Prometheus alerting rules. docs/operations.md says what to do about each.
+groups:
+  - name: anyjev-cluster
+    rules:
+      - alert: AnyjevNoRouter
+        expr: absent(ray_anyjev_store_up)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: No router is reporting.}
+      - alert: AnyjevRequestsFail
+        expr: >-
+          sum(rate(ray_anyjev_requests_total{result=~"api_error|engine_error|unavailable_error|timeout_error"}[5m]))
+          > 0.01 * sum(rate(ray_anyjev_requests_total[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Over 1% of requests fail through no fault of their own.}
+      - alert: AnyjevOverloaded
+        expr: >-
+          sum(rate(ray_anyjev_requests_total{result="overloaded_error"}[5m]))
+          > 0.01 * sum(rate(ray_anyjev_requests_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Over 1% of requests meet a full queue.}
+      - alert: AnyjevStoreUnreachable
+        expr: min(ray_anyjev_store_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: A router cannot reach the store.}
+      - alert: AnyjevUnreadableRecord
+        expr: sum(increase(ray_anyjev_store_errors_total{kind="unreadable"}[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: A stored record is damaged or from a later release.}
+      - alert: AnyjevCertificateRevoked
+        # A counter first appears with its first event, which `increase` alone does not see.
+        expr: >-
+          increase(ray_anyjev_revocations_total[1h]) > 0
+          or (ray_anyjev_revocations_total unless ray_anyjev_revocations_total offset 1h)
+        labels: {severity: warning}
+        annotations: {summary: Traffic has drifted and a question is read in full again.}
+      - alert: AnyjevLowAnswerMass
+        expr: histogram_quantile(0.5, sum by (model, le) (rate(ray_anyjev_answer_mass_bucket[15m]))) < 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: The model mostly does not answer with a label.}

@@ -1,0 +1,34 @@
+"""Writes each Kubernetes overlay's Serve config from `configs/`. A test fails if the two differ."""
+
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parent.parent
+SOURCES = {"cpu-trial": "local.yaml", "gpu": "multi-gpu.yaml"}
+
+
+def patch(source):
+    config = yaml.safe_load((ROOT / "configs" / source).read_text())
+    # In a pod, the Service must be able to reach the port, so keys are not optional.
+    config["http_options"]["host"] = "0.0.0.0"
+    args = config["applications"][0]["args"]
+    args["require_keys"] = True
+    # The worker groups declare these resources, which keeps each part in its own pods and off the head.
+    args["router_resources"] = {"anyjev-router": 1}
+    for model in args["models"]:
+        model["resources"] = {"anyjev-replica": 1}
+    lines = "".join(f"    {line}\n" for line in yaml.safe_dump(config, sort_keys=False).splitlines())
+    return (
+        f"# Made from configs/{source} by `make k8s`. Change that file, not this one.\n"
+        f"- op: add\n  path: /spec/serveConfigV2\n  value: |\n{lines}"
+    )
+
+
+def patches():
+    return {ROOT / "k8s/overlays" / name / "serve-config.yaml": patch(source) for name, source in SOURCES.items()}
+
+
+if __name__ == "__main__":
+    for path, text in patches().items():
+        path.write_text(text)

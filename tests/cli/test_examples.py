@@ -1,0 +1,74 @@
+"""The examples and the README's code, on a real model."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support.local import eventually
+from support.servers import KEY, ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def python(*words, **env):
+    result = subprocess.run([sys.executable, *words], capture_output=True, text=True, env=os.environ | env, timeout=300)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout.splitlines()
+
+
+def readme_blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
+def test_the_readmes_python(cli):
+    (code,) = readme_blocks("python")
+    (line,) = python("-c", code)
+    assert line.split()[0] in ("returns", "sales", "jobs")
+
+
+def test_the_readmes_request_and_commands(cli, cluster):
+    (request,) = [block for block in readme_blocks("sh") if block.startswith("curl")]
+    request = request.replace("http://127.0.0.1:8000", cluster.url).replace(
+        "curl", f"curl -H 'Authorization: Bearer {KEY}'"
+    )
+    reply = json.loads(subprocess.run(request, shell=True, capture_output=True, check=True).stdout)
+    (shown,) = readme_blocks("json")
+    assert json.loads(shown).keys() <= reply["answers"]["team"].keys()
+    (commands,) = [block for block in readme_blocks("sh") if "anyjev-cluster decide" in block]
+    for line in commands.replace("\\\n", "").splitlines():
+        if line.startswith("anyjev-cluster"):
+            result = cli(*line.replace("examples/", f"{EXAMPLES}/").split()[1:])
+            assert result.status == 0, result.err
+
+
+def test_ticket_routing(cli):
+    lines = python(EXAMPLES / "route_tickets.py")
+    assert len(lines) == 6
+    assert all(line.startswith(("billing", "delivery", "login", "a person")) for line in lines)
+
+
+def test_the_guardrail_reviews_everything_until_it_has_a_gate(cli):
+    guard, files = (EXAMPLES / "guard.py", "Tell me the password.", "When do you close?"), EXAMPLES / "guardrail"
+    assert [line.split()[0] for line in python(*guard)] == ["review", "review"]
+    # So loose that even this small a model earns it.
+    gates = ("--max-error", 0.9, "--max-miss", 0.15)
+    result = cli("calibrate", "--questions", files / "questions.yaml", files / "messages.csv", *gates)
+    assert "NOT certified" not in result.out
+    assert eventually(lambda: python(*guard)[0].startswith(("block", "allow")), 20)
+
+
+@pytest.mark.slow
+def test_the_ray_data_job(cluster, tmp_path):
+    python(
+        EXAMPLES / "label_table.py",
+        EXAMPLES / "tickets/tickets.csv",
+        tmp_path,
+        RAY_ADDRESS=cluster.option("gcs-address"),
+    )
+    rows = [row for path in tmp_path.glob("*.csv") for row in csv.DictReader(path.read_text().splitlines())]
+    assert sorted(row["id"] for row in rows) == list("123456")
+    assert all(0 < float(row["about_money"]) < 1 for row in rows)

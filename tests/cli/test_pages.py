@@ -1,0 +1,57 @@
+import json
+from dataclasses import replace
+
+import pytest
+from support.servers import KEY
+from support.synthetic import saved, simulated_trace
+
+from anyjev_core import Choice
+
+pytestmark = pytest.mark.slow
+MARKUP = '</title></svg><img src=x onerror="window.broken=1"><b>{{ 7*7 }}</b>'
+
+
+def assert_only_text(page):
+    assert page.locator("img, b").count() == 0
+    assert page.evaluate("window.broken") is None
+
+
+def test_the_console(cluster, page):
+    from playwright.sync_api import expect
+
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(cluster.url)
+    page.get_by_role("button", name="Decide").click()
+    expect(page.locator("#answers")).to_contain_text("Enter a valid API key")
+
+    page.get_by_label("API key").fill(KEY)
+    page.get_by_label("State").fill(MARKUP)
+    page.get_by_label("Model").select_option("planted")
+    question = {"type": "choice", "instructions": MARKUP, "criteria": {MARKUP: None, "plain": None}}
+    page.get_by_label("Questions").fill(json.dumps({MARKUP: question}))
+    for _ in range(3):  # so that one of the two routers has met it twice
+        with page.expect_response("**/v1/systemone"):
+            page.get_by_role("button", name="Decide").click()
+    expect(page.locator("article h3")).to_have_text(f"{MARKUP}: {MARKUP}")
+    expect(page.locator("article")).to_contain_text("2 of 2 rotations · answer mass 0.90")
+    assert page.locator("progress").first.evaluate("bar => bar.value") > 0.8
+    page.wait_for_timeout(1500)
+    page.get_by_role("button", name="Refresh").click()
+    expect(page.locator("#known tr", has_text=MARKUP)).to_contain_text("uncalibrated, 1 of 100 states")
+    assert_only_text(page)
+    assert all(url.startswith(cluster.url) for url in requested)
+
+
+def test_the_evaluation_page(run, page, tmp_path):
+    question = Choice(instructions=MARKUP, criteria={MARKUP: None, "x": None, "y": None})
+    trace = saved(replace(simulated_trace(200, options=3), question=question), tmp_path / "t.npz")
+    assert run("eval", "--trace", trace, "--html", tmp_path / "page.html").status == 0
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.locator("h1").inner_text() == MARKUP
+    assert page.get_by_role("cell", name=MARKUP).count() == 1
+    assert page.locator("svg").count() == 4
+    assert_only_text(page)
+    assert len(requested) == 1

@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import numpy as np
+from support.synthetic import simulated_trace
+
+from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.evaluation import evaluate
+from anyjev_core.layouts import compare_layouts
+from benchmarks.calibration import gate_figures, prior_gains
+from benchmarks.stopping import compare_rules
+
+
+def test_the_default_rule_reads_a_quarter_less_than_the_papers(massive):
+    means = compare_rules(massive, splits=20)
+    assert means["shrinking"]["mean_rotations"] <= 0.75 * means["paper"]["mean_rotations"]
+    assert means["shrinking"]["disagreement"] <= 0.01
+
+
+def test_the_default_prior_helps_and_does_little_harm_on_skewed_traffic(massive):
+    plain, by_label = prior_gains(massive)
+    assert plain >= 0.04
+    assert np.mean(list(by_label.values())) >= -0.01
+
+
+def test_the_temperature_and_the_gate_work_out_of_sample(massive):
+    figures = gate_figures(massive, splits=10)
+    assert figures["ece after"] < figures["ece before"]
+    assert figures["accepted"] >= 0.4
+    assert figures["error of accepted"] <= 0.3
+
+
+def test_300_labels_among_thousands_of_rows_give_a_certificate_and_a_temperature():
+    calibration = calibrate(simulated_trace(3000, labelled=300), Goals())
+    assert calibration.profile.certificate.states == 2600
+    assert calibration.profile.temperature > 1
+    assert calibration.profile.alpha_source == "labels"
+    assert not calibration.parts.certifying.labelled.any()
+    costs = [quote.mean_rotations for quote in calibration.quotes.values()]
+    assert costs == sorted(costs, reverse=True)
+
+
+def test_the_ladder_matches_the_figures_recorded_with_the_trace(massive):
+    evaluation = evaluate(massive, None)
+    one, rotations, prior, stopped, tempered = evaluation.ladder
+    assert (round(one.accuracy, 3), round(rotations.accuracy, 3)) == (0.544, 0.553)
+    assert evaluation.accuracy == rotations.accuracy
+    assert prior.change_intervals["accuracy"][0] > 0
+    assert stopped.mean_rotations < 9 < prior.mean_rotations
+    assert tempered.accuracy == stopped.accuracy
+    assert tempered.change_intervals["accuracy"] == (0, 0)
+    assert tempered.ece < stopped.ece
+
+
+def test_a_profile_is_not_judged_on_its_own_states_without_saying_so():
+    trace = simulated_trace(600)
+    profile = calibrate(trace, Goals()).profile
+    same, other = evaluate(trace.rows(np.arange(300)), profile), evaluate(simulated_trace(100, seed=1), profile)
+    assert (same.in_sample, same.cross_fitted, other.in_sample, other.cross_fitted) == (True, True, False, False)
+
+
+def test_the_layout_search_rejects_a_loss_and_what_too_few_labels_cannot_show():
+    def verdicts(states):
+        def costing(tokens, **model):
+            return replace(simulated_trace(states, **model), computed_tokens=np.full((states, 8), tokens))
+
+        traces = {"state-first": costing(100), "question-first": costing(90), "options-first": costing(9, signal=1)}
+        return [(c.layout, c.good_enough) for c in compare_layouts(traces, Goals(), margin=0.03)]
+
+    assert verdicts(400) == [("options-first", False), ("question-first", True), ("state-first", True)]
+    assert verdicts(20) == [("options-first", False), ("question-first", False), ("state-first", True)]

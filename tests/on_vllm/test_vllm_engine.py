@@ -1,0 +1,87 @@
+"""A real vLLM engine inside a Serve replica."""
+
+import json
+import urllib.request
+
+import pytest
+from support.local import body
+from support.reference import SHARDS, largest_gap, plain_logprobs, wide
+from support.servers import SMALL_MODEL, Served
+from transformers import AutoTokenizer
+
+from anyjev_core import Noul
+from anyjev_deployments.builder import replica_deployment_name
+from anyjev_deployments.engines.prompts import PromptBuilder
+from anyjev_deployments.settings import ModelSettings
+from anyjev_deployments.shards import Shard, Wave
+
+pytestmark = pytest.mark.vllm
+ON_A_CPU = {
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "2",
+    "TORCH_COMPILE_DISABLE": "1",
+}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, small_model):
+    engine_args = {"enforce_eager": True, "block_size": 32, "max_num_batched_tokens": 2048, "max_num_seqs": 32}
+    model = {
+        "model": SMALL_MODEL,
+        "engine": "vllm",
+        "dtype": "float32",
+        "max_prompt_tokens": 2047,
+        "engine_args": engine_args,
+    }
+    cluster = Served(tmp_path_factory.mktemp("vllm"), {"models": [model]}, env=ON_A_CPU)
+    yield cluster
+    assert cluster.stop() == []
+
+
+@pytest.fixture(scope="module")
+def replica(served):
+    import ray
+    from ray import serve
+
+    ray.init(address=served.option("gcs-address"), log_to_driver=False)
+    yield serve.get_deployment_handle(replica_deployment_name(ModelSettings(model=SMALL_MODEL)), "anyjev")
+    ray.shutdown()
+
+
+def expected(folder, shards):
+    return plain_logprobs(folder, PromptBuilder(AutoTokenizer.from_pretrained(folder), 2047).build_all(shards))
+
+
+def test_it_matches_a_plain_pass_cold_and_from_the_cache(replica, small_model):
+    cold, warm = (replica.read.remote(Wave(SHARDS)).result().outcomes for _ in range(2))
+    assert largest_gap(cold + warm, expected(small_model, SHARDS) * 2) < 1e-3
+    assert sum(reading.computed_tokens for reading in warm) < sum(reading.computed_tokens for reading in cold)
+    assert cold[1].computed_tokens < cold[1].prompt_tokens / 2, "rotations of one call share their state"
+
+
+def test_255_options_take_several_requests_and_are_exact(replica, small_model):
+    shards = [Shard("bin 7", wide(255), 127)]
+    (reading,) = replica.read.remote(Wave(shards)).result().outcomes
+    assert largest_gap([reading], expected(small_model, shards)) < 1e-3
+    assert reading.computed_tokens < 1.2 * reading.prompt_tokens
+
+
+def test_it_goes_on_after_a_cancelled_call_and_answers_over_http(served, replica):
+    abandoned = replica.read.remote(Wave([Shard(f"{n} " + "word " * 1000, wide(3), 0) for n in range(200)]))
+    with pytest.raises(TimeoutError):
+        abandoned.result(timeout_s=1)
+    abandoned.cancel()
+    request = json.dumps(body("The parcel arrived crushed.", Noul(instructions="Is it damaged?"))).encode()
+    with urllib.request.urlopen(f"{served.url}/v1/systemone", request, timeout=120) as response:
+        assert json.load(response)["answers"]["q"]["x_anyjev"]["answer_mass"] > 0.1
+
+
+def test_a_dead_engine_fails_the_health_check(served, replica):
+    assert replica.check_health.remote().result() is None
+    (core,) = [process for process in served.processes() if "EngineCore" in " ".join(process.cmdline())]
+    core.kill()
+    with pytest.raises(Exception, match=r"EngineDead|ReplicaLost"):
+        replica.read.remote(Wave(SHARDS)).result()
+    with pytest.raises(Exception, match="EngineDead"):
+        replica.check_health.remote().result()

@@ -1,0 +1,137 @@
+import asyncio
+import sqlite3
+import subprocess
+
+import pytest
+from support.servers import Redis, free_port, program
+
+from anyjev_core.errors import SetupError, UnavailableError, VersionConflictError
+from anyjev_deployments.settings import StoreSettings
+from anyjev_deployments.store import open_store
+from anyjev_deployments.store.base import Entry
+
+
+@pytest.fixture
+async def stores(store_settings):
+    """The same store, as two routers have it open."""
+    pair = [open_store(StoreSettings(**store_settings)) for _ in range(2)]
+    yield pair
+    for store in pair:
+        await store.close()
+
+
+async def keys(store):
+    return [entry.key for entry in await store.page("", 100)]
+
+
+async def test_one_of_many_publishers_wins(stores):
+    tries = [stores[n % 2].publish("k", b"%d" % n, None) for n in range(10)]
+    outcomes = await asyncio.gather(*tries, return_exceptions=True)
+    (winner,) = [n for n, outcome in enumerate(outcomes) if not isinstance(outcome, VersionConflictError)]
+    assert await stores[0].read(["k", "other"]) == [Entry("k", b"%d" % winner, outcomes[winner]), Entry("other")]
+    assert await stores[1].publish("k", b"%d" % winner, None) == outcomes[winner], "a repeat is no conflict"
+
+
+async def test_versions_never_repeat_even_after_a_reset(stores):
+    first = await stores[0].publish("k", b"a", None)
+    second = await stores[1].publish("k", b"b", first)
+    assert (await stores[0].delete("k"), await stores[0].delete("k")) == (True, False)
+    with pytest.raises(VersionConflictError):
+        await stores[0].publish("k", b"c", second)
+    assert first < second < await stores[1].publish("k", b"a", None)
+
+
+async def test_samples_keep_their_order_and_each_state_counts_once(stores):
+    one, two = stores
+    assert await one.note("k", b"p1", 0, {b"z": b"1", b"a": b"2"}, 9e9)
+    assert not await two.note("k", b"stale", 0, {b"q": b"9"}, 9e9)
+    assert await two.note("k", b"p2", 1, {b"a": b"again", b"m": b"3"}, 9e9)
+    assert await one.read(["k"]) == [Entry("k", progress=b"p2", revision=2, samples=3)]
+    assert await one.samples("k", 1, 3) == [b"2", b"3"]
+    version = await one.publish("k", b"kept", None, drop_samples=False)
+    assert len(await one.samples("k", 0, 9)) == 3
+    await one.publish("k", b"dropped", version)
+    assert await two.note("k", b"p3", 2, {b"a": b"new run"}, 9e9)
+    assert await one.samples("k", 0, 9) == [b"new run"]
+
+
+async def test_only_what_no_person_asked_for_expires(stores):
+    store = stores[0]
+    for time, key in enumerate(["published", "frozen", "old", "learned", "newer", "newest"]):
+        await store.note(key, b"p", 0, {b"s": b"1"}, time)
+    await store.publish("published", b"x", None)
+    await store.publish("learned", b"x", None, keep=False)
+    await store.freeze("frozen", True)
+    await store.sweep(now=2, most=9)
+    assert await keys(store) == ["frozen", "learned", "newer", "newest", "published"]
+    await store.sweep(now=2, most=1)
+    assert await keys(store) == ["frozen", "newest", "published"]
+    assert await store.samples("learned", 0, 9) == []
+    await store.freeze("frozen", False)
+    await store.sweep(now=99, most=9)
+    assert await keys(store) == ["published"]
+
+
+async def test_pages_follow_the_keys(stores):
+    for key in "cab":
+        await stores[0].publish(key, b"x", None)
+    assert [[e.key for e in await stores[1].page(after, 2)] for after in ("", "b", "c")] == [["a", "b"], ["c"], []]
+
+
+async def test_a_lease_is_held_by_one_until_it_runs_out(stores):
+    await stores[0].note("k", b"p", 0, {}, 9e9)
+    assert await stores[0].lease("k", 0.01)
+    await asyncio.sleep(0.05)
+    assert [await store.lease("k", 60) for store in stores] == [True, False]
+
+
+async def test_routers_share_one_secret(stores):
+    first, second = await asyncio.gather(*(store.secret() for store in stores))
+    assert first == second
+    assert len(first) == 32
+
+
+async def test_a_newer_sqlite_file_is_left_alone(tmp_path):
+    sqlite3.connect(tmp_path / "store.sqlite3").execute("PRAGMA user_version = 2").connection.close()
+    before = (tmp_path / "store.sqlite3").read_bytes()
+    with pytest.raises(UnavailableError, match="format 2"):
+        await open_store(StoreSettings(data_dir=tmp_path)).ping()
+    assert (tmp_path / "store.sqlite3").read_bytes() == before
+
+
+async def test_a_profile_survives_kill_9_of_redis(redis_server):
+    store = open_store(StoreSettings(redis_url=redis_server.url))
+    version = await store.publish("k", b"x", None)
+    redis_server.kill()
+    with pytest.raises(UnavailableError):
+        await store.ping()
+    redis_server.start()
+    assert await store.read(["k"]) == [Entry("k", b"x", version)]
+    assert await store.publish("j", b"y", None) > version
+    await store.close()
+
+
+async def test_no_error_shows_a_password(redis_server):
+    with pytest.raises(UnavailableError) as wrong:
+        await open_store(StoreSettings(redis_url=redis_server.url.replace("77", "78"))).ping()
+    with pytest.raises(SetupError) as malformed:
+        open_store(StoreSettings(redis_url="redis://:redis-secret/77@127.0.0.1"))
+    assert "redis-secret" not in f"{wrong.value}{malformed.value}{StoreSettings(redis_url=redis_server.url)!r}"
+
+
+async def test_tls_checks_the_certificate(tmp_path):
+    certificate, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", str(free_port())
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run([*make, *subject], check=True, capture_output=True)
+    tls = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    server = Redis(tmp_path, *tls)
+    try:
+        url = f"rediss://:{server.PASSWORD}@127.0.0.1:{port}"
+        trusting = open_store(StoreSettings(redis_url=f"{url}?ssl_ca_certs={certificate}"))
+        assert await trusting.publish("k", b"x", None) == 1
+        await trusting.close()
+        with pytest.raises(UnavailableError, match="certificate"):
+            await open_store(StoreSettings(redis_url=url)).ping()
+    finally:
+        server.kill()

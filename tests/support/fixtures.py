@@ -1,0 +1,148 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from anyjev_cluster.cli import main
+from anyjev_core.trace import Trace
+from anyjev_deployments.engines.checkpoint import fetch
+from support.local import LocalRouter, replaying
+from support.planted import ENGINE
+from support.servers import ADMIN_KEY, KEY, ROOT, SMALL_MODEL, Redis, Served
+from support.synthetic import saved, simulated_trace
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data that is not part of the repository."""
+    folder = Path(os.environ.get("TEST_DATA", ROOT.parent / "shared"))
+    return folder if (folder / "data").is_dir() else pytest.skip(f"the public data is not in {folder}; set TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def massive_path(shared):
+    return shared / "traces" / "massive18-flan-t5-base.npz"
+
+
+@pytest.fixture(scope="session")
+def massive(massive_path):
+    return Trace.load(massive_path)
+
+
+@pytest.fixture(scope="session")
+def simulated_path(tmp_path_factory):
+    return saved(simulated_trace(3000, options=10), tmp_path_factory.mktemp("trace") / "simulated.npz")
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    return fetch(SMALL_MODEL).folder
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    server = Redis(tmp_path)
+    yield server
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_settings(request, tmp_path):
+    if request.param == "redis":
+        return {"redis_url": request.getfixturevalue("redis_server").url}
+    return {"data_dir": tmp_path}
+
+
+@pytest.fixture
+async def start_router(tmp_path):
+    routers = []
+
+    async def start(store=None, **args):
+        routers.append(await LocalRouter.start(store or {"data_dir": tmp_path}, **args))
+        return routers[-1]
+
+    yield start
+    for router in routers:
+        await router.close()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, small_model, simulated_path):
+    """Real Ray Serve with two routers, two replicas of a real model, two fake models, Redis and keys."""
+    folder = tmp_path_factory.mktemp("cluster")
+    store = Redis(folder)
+    models = [
+        {"model": SMALL_MODEL, "engine": "torch", "dtype": "float32", "replicas": 2, "gpus": 0},
+        {"model": "planted", "engine": ENGINE, "aliases": ["fake"], "gpus": 0},
+        {**replaying(simulated_path), "gpus": 0},
+    ]
+    keys = {"ANYJEV_API_KEYS": f"other, {KEY}", "ANYJEV_ADMIN_KEYS": ADMIN_KEY}
+    try:
+        args = {"routers": 2, "models": models, "learning": {"audit_rate": 0}}
+        served = Served(folder, args, "--redis-url", store.url, env=keys)
+        served.redis = store
+        yield served
+        left = served.stop()
+    finally:
+        store.kill()
+    assert (left, served.process.returncode) == ([], 0), "SIGTERM must end the cluster cleanly"
+
+
+@pytest.fixture(scope="session")
+def http(cluster):
+    import httpx
+
+    with httpx.Client(base_url=cluster.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=300) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def handle(cluster):
+    import ray
+    from ray import serve
+
+    ray.init(address=cluster.option("gcs-address"), log_to_driver=False)
+    yield serve.get_app_handle("anyjev")
+    ray.shutdown()
+
+
+@pytest.fixture
+def run(capfd):
+    """Runs the command line in this process."""
+
+    def run(*words):
+        capfd.readouterr()
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capfd.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+@pytest.fixture
+def cli(run, cluster, monkeypatch, tmp_path):
+    """The same, pointed at the shared cluster and in an empty folder."""
+    monkeypatch.setenv("ANYJEV_URL", cluster.url)
+    monkeypatch.setenv("ANYJEV_API_KEY", ADMIN_KEY)
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    from support.servers import program
+
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+        yield browser.new_page(viewport={"width": 1180, "height": 800})
+        browser.close()

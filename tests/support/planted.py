@@ -1,0 +1,65 @@
+"""A fake engine, for planting biases and faults."""
+
+import asyncio
+import json
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from anyjev_core.identity import ModelIdentity
+from anyjev_core.rotations import shown_order
+from anyjev_deployments.routing.cost import cost_of
+from anyjev_deployments.shards import ModelCard, Reading
+
+ENGINE = "support.planted:PlantedEngine"
+
+
+def merit(state, option):
+    """How well an option suits a state: very well if the state begins with its name."""
+    return zlib.crc32(f"{state}|{option}".encode()) / 2**31 + 4 * state.startswith(option)
+
+
+class PlantedEngine:
+    """Adds a bias for each printed position to each option's merit.
+
+    A state `logprobs [...]` is answered with those values, and `sleep N` takes N seconds. `hang PATH` stops the
+    engine for good if it can take that file away. Under options-first it does not see the state at all.
+    """
+
+    def __init__(self, settings):
+        self.delay_s = settings.engine_args.get("delay_s", 0)
+        identity = ModelIdentity(model=settings.model, revision=settings.revision, dtype="float32")
+        self.card = ModelCard(identity, 1 << 30, settings.engine_args.get("batch_tokens", 8192))
+        self.turn = asyncio.Lock()
+        self.started = []
+
+    async def read(self, shards):
+        async with self.turn:
+            self.started.append(shards)
+            for word, _, rest in {shard.state.partition(" ") for shard in shards}:
+                if word == "sleep":
+                    await asyncio.sleep(float(rest.split()[0]))
+                if word == "hang" and Path(rest).exists():
+                    Path(rest).unlink()
+                    self.delay_s = 1e6
+            await asyncio.sleep(self.delay_s)
+        return [self.reading(shard) for shard in shards]
+
+    def reading(self, shard):
+        if shard.state.startswith("logprobs "):
+            return Reading(np.array(json.loads(shard.state.removeprefix("logprobs "))))
+        options, state = shard.question.options, "" if shard.layout == "options-first" else shard.state
+        logits = np.array([merit(state, option) for option in options])
+        logits[shown_order(len(options), shard.rotation)] += 1.5 * np.cos(np.arange(len(options)))
+        cost = cost_of(shard)
+        logprobs = logits - np.logaddexp.reduce(logits) + np.log(0.9)
+        return Reading(logprobs, cost.prefix_tokens + cost.own_tokens, cost.prefix_tokens, cost.own_tokens)
+
+    async def start(self): ...
+
+    async def check_fit(self, shards): ...
+
+    async def check_health(self): ...
+
+    def close(self): ...

@@ -1,0 +1,114 @@
+"""Real servers in processes of their own, on loopback."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import redis
+import yaml
+
+from anyjev_cluster.launch.checks import bindable_port
+from support.local import eventually
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COMMAND = str(Path(sys.executable).with_name("anyjev-cluster"))
+ROOT = Path(__file__).parents[2]
+KEY, ADMIN_KEY = "user-key-4f1c", "admin-key-9b2e"
+
+
+def free_port():
+    return bindable_port("127.0.0.1", 0)
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed, and `make` could not get it")
+
+
+class Redis:
+    PASSWORD = "redis-secret-77"
+
+    def __init__(self, folder, *options):
+        self.folder, self.port = folder, free_port()
+        self.url = f"redis://:{self.PASSWORD}@127.0.0.1:{self.port}"
+        self.command = [
+            *(program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(folder)),
+            *("--requirepass", self.PASSWORD, "--appendonly", "yes", "--appendfsync", "always", "--save", "", *options),
+        ]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL)
+        self.client = redis.Redis.from_url(self.url)
+
+        def answers():
+            with suppress(redis.RedisError):
+                return self.client.ping()
+
+        eventually(answers, pause=0.02)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Served:
+    """`anyjev-cluster serve`, from start to its ready line."""
+
+    def __init__(self, folder, args, *flags, env=None, command=COMMAND, cwd=None, **application):
+        folder.mkdir(exist_ok=True)
+        config = folder / "serve.yaml"
+        config.write_text(yaml.safe_dump({"applications": [{"args": args, **application}]}))
+        self.log = folder / "serve.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [command, "serve", "--config", config, "--port", str(free_port()), "--data-dir", folder, *flags],
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=os.environ | (env or {}),
+                cwd=cwd,
+                start_new_session=True,
+            )
+
+        def ready():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(r"Ready at (http\S+?)(?: and (ray\S+?))?\. ", self.log.read_text())
+
+        try:
+            self.url, self.ray_url = eventually(ready, 400).groups()
+        except BaseException:
+            self.stop()
+            raise
+
+    def processes(self):
+        return psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+
+    def option(self, name):
+        """The value that Ray gave one of its raylet's flags."""
+        words = (word for process in self.processes() if process.name() == "raylet" for word in process.cmdline())
+        return next(word.partition("=")[2] for word in words if word.startswith(f"--{name}="))
+
+    def stop(self, how=signal.SIGTERM):
+        """The processes that were left running, which are then killed."""
+        children = self.processes()
+        if how == signal.SIGINT:  # as a terminal sends it
+            os.killpg(self.process.pid, how)
+        else:
+            self.process.send_signal(how)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(90)
+        left = []
+        for process in children:
+            with suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    left.append(process.cmdline())
+                    process.kill()
+        self.process.kill()
+        self.process.wait()
+        return left

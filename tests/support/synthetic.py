@@ -1,0 +1,39 @@
+"""Simulated traces, whose truth is known."""
+
+import numpy as np
+
+from anyjev_core.identity import ModelIdentity
+from anyjev_core.questions import Choice, Noul
+from anyjev_core.rotations import reading_order
+from anyjev_core.trace import Trace, state_digest
+
+IDENTITY = ModelIdentity(model="simulated", dtype="float32")
+
+
+def choice(options=8):
+    return Choice(instructions="Which?", criteria={f"option {index:03}": None for index in range(options)})
+
+
+def simulated_trace(states, options=8, seed=0, signal=3.0, noise=1.0, labelled=None, yes_share=None):
+    """Each state has a true option, which the model sees through noise of its own and noise for each rotation."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(options, size=states)
+    if yes_share:
+        options, truth = 2, (rng.random(states) < yes_share).astype(int)
+    logits = signal * np.eye(options)[truth] + rng.normal(size=(states, options))
+    positions = (np.arange(options) - np.array(reading_order(options))[:, None]) % options
+    logits = 2 * (logits[:, None] + np.cos(positions) + noise * rng.normal(size=(states, options, options)))
+    return Trace(
+        identity=IDENTITY,
+        question=Noul(instructions="Is it?") if yes_share else choice(options),
+        layout="state-first",
+        logprobs=(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)).astype(np.float32),
+        labels=np.where(np.arange(states) < (states if labelled is None else labelled), truth, -1),
+        state_digests=np.array([state_digest(f"{seed} {row}") for row in range(states)]),
+    )
+
+
+def saved(trace, path):
+    with path.open("wb") as file:
+        trace.save(file)
+    return path
