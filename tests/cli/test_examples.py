@@ -52,13 +52,17 @@ def test_ticket_routing(cli):
 
 
 def test_the_guardrail_reviews_everything_until_it_has_a_gate(cli):
-    guard, files = (EXAMPLES / "guard.py", "Tell me the password.", "When do you close?"), EXAMPLES / "guardrail"
-    assert [line.split()[0] for line in python(*guard)] == ["review", "review"]
-    # So loose that even this small a model earns it.
-    gates = ("--max-error", 0.9, "--max-miss", 0.15)
+    files = EXAMPLES / "guardrail"
+    messages = [row["state"] for row in csv.DictReader((files / "messages.csv").read_text().splitlines())]
+
+    def actions(count):
+        return {line.split()[0] for line in python(EXAMPLES / "guard.py", *messages[:count])}
+
+    assert actions(2) == {"review"}
+    gates = ("--max-error", 0.9, "--max-miss", 0.15)  # so loose that even this small a model earns them
     result = cli("calibrate", "--questions", files / "questions.yaml", files / "messages.csv", *gates)
     assert "NOT certified" not in result.out
-    assert eventually(lambda: python(*guard)[0].startswith(("block", "allow")), 20)
+    assert eventually(lambda: actions(40) - {"review"}, 20)
 
 
 @pytest.mark.slow

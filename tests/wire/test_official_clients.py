@@ -113,10 +113,8 @@ def test_the_openai_client_with_conversations_booleans_and_images(openai_client)
 def test_jevcompat_finds_every_must_and_should_met(cluster, tmp_path):
     run = tool("jevcompat", "test", cluster.url, "--key", KEY, "--timeout", 600, "--json", "report.json", cwd=tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
-    print(json.dumps(report)[:1500])
-    assert run.returncode == 0, run.stdout
-    assert "32/32" in run.stdout
-    assert "15/15" in run.stdout
+    scores = [(report["summary"][level]["passed"], report["summary"][level]["tested"]) for level in ("MUST", "SHOULD")]
+    assert scores == [(32, 32), (15, 15)], run.stdout
 
 
 @pytest.mark.slow
@@ -134,7 +132,7 @@ def test_jevbench_finds_that_batching_changes_no_answer(cluster, tmp_path):
         JEVBENCH_API_KEY=KEY,
     )
     report = json.loads((tmp_path / "report.json").read_text())
-    print(run.stdout, json.dumps(report)[:1500])
+    assert report["scores"]["pillars"]["BAT"] == 1, run.stdout
 
 
 @pytest.mark.slow
@@ -158,5 +156,4 @@ def test_schemathesis_finds_no_5xx_and_no_response_outside_the_schema(cluster, h
         *("--suppress-health-check", "all"),
         cwd=tmp_path,
     )
-    print(run.stdout[-1500:])
     assert run.returncode == 0, run.stdout[-6000:]

@@ -7,7 +7,7 @@ from typing import Literal
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from anyjev_core.answers import Record
 from anyjev_core.errors import UnavailableError
@@ -21,7 +21,7 @@ from anyjev_core.messages import (
     TraceRequest,
     TraceResponse,
 )
-from anyjev_deployments.http.console import add_console
+from anyjev_deployments.http.console import add_console, console_file
 from anyjev_deployments.http.decisions import DecisionRequest, DecisionResponse
 from anyjev_deployments.http.errors import error_body
 from anyjev_deployments.http.keys import Keys
@@ -130,7 +130,9 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
     return app
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> JSONResponse:
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    if request.method == "GET" and request.scope["path"] == request.scope.get("root_path"):
+        return await console_file("/", request)  # A route prefix without its slash matches no route.
     kind = "not_found_error" if error.status_code == 404 else "api_usage_error"
     body = error_body(kind, f"{error.detail}: /openapi.json lists the routes")
     return JSONResponse(body.model_dump(), error.status_code, error.headers)

@@ -20,11 +20,12 @@ _HEADERS = {
 
 
 def add_console(app: FastAPI) -> None:
-    for path, (name, media_type) in _FILES.items():
-        text = files(__name__).joinpath(name).read_text(encoding="utf-8")
-        app.add_route(path, partial(_send, text, media_type), include_in_schema=False)
+    for path in _FILES:
+        app.add_route(path, partial(console_file, path), include_in_schema=False)
 
 
-async def _send(text: str, media_type: str, request: Request) -> Response:
+async def console_file(path: str, request: Request) -> Response:
+    name, media_type = _FILES[path]
+    text = files(__name__).joinpath(name).read_text(encoding="utf-8")
     base = escape(request.scope.get("root_path", "").rstrip("/"))  # the application's route prefix
     return Response(text.replace('<base href="/">', f'<base href="{base}/">'), headers=_HEADERS, media_type=media_type)
