@@ -1,6 +1,6 @@
 """From a trace to a profile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ FIT_STATES = 100
 QUOTED_EPSILONS = (0.01, 0.02, 0.05)
 
 _ENOUGH_ALPHA_LABELS = 200
-_WITNESSES = 16
+_WITNESSES = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +50,6 @@ class Parts:
 class Calibration:
     profile: Profile
     parts: Parts
-    quotes: dict[float, Certificate | None]
-    """What each of `QUOTED_EPSILONS` would have earned."""
 
 
 def fit(trace: Trace, rule: Rule = DEFAULT_RULE, prior_strength: PriorStrength = "auto") -> Profile:
@@ -119,15 +117,16 @@ def calibrate(trace: Trace, goals: Goals) -> Calibration:
     if goals.prior_strength == "auto" and len(parts.tuning) >= ALPHA_LABELS:
         alpha = choose_alpha(parts.tuning.logprobs.mean(axis=1), parts.tuning.labels, np.array(profile.prior))
         profile = profile.model_copy(update={"alpha": alpha, "alpha_source": "labels"})
-
-    def certified(epsilon: float) -> Profile:
-        return with_certificate(profile, parts.certifying.logprobs, epsilon, goals.delta, 1 / goals.layouts_tried)
-
-    quotes = {epsilon: certified(epsilon).certificate for epsilon in QUOTED_EPSILONS}
-    profile = certified(goals.epsilon)
-    witnesses = tuple(sorted(set(trace.witnesses.tolist()))[:_WITNESSES])
+    profile = with_certificate(profile, parts.certifying.logprobs, goals.epsilon, goals.delta, 1 / goals.layouts_tried)
+    labelled_first = trace.witnesses[np.argsort(~trace.labelled, kind="stable")].tolist()
+    witnesses = " ".join(sorted(list(dict.fromkeys(labelled_first))[:_WITNESSES]))
     profile = profile.model_copy(update={"label_fit": _label_fit(profile, parts, goals), "witnesses": witnesses})
-    return Calibration(profile, parts, quotes)
+    return Calibration(profile, parts)
+
+
+def quotes(trace: Trace, goals: Goals) -> dict[float, Certificate | None]:
+    """What calibrating with each of `QUOTED_EPSILONS` would earn."""
+    return {e: calibrate(trace, replace(goals, epsilon=e)).profile.certificate for e in QUOTED_EPSILONS}
 
 
 def _label_fit(profile: Profile, parts: Parts, goals: Goals) -> LabelFit | None:

@@ -129,6 +129,8 @@ class SetupError(AnyJevError):
 
 def problems_of(error: ValidationError, root: Sequence[str] = (), most: int = 20) -> list[Problem]:
     """Pydantic's findings without the offending values, which may be large or secret."""
+    if error.error_count() > 50 * most:  # Listing them would cost far more than the input did.
+        return [Problem(loc=[*root], msg=f"has {error.error_count()} wrong or unknown fields", type="value_error")]
     found = error.errors(include_url=False, include_context=False, include_input=False)
     return [
         Problem(loc=[*root, *item["loc"]], msg=item["msg"].removeprefix("Value error, ")[:300], type=item["type"])

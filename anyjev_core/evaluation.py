@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from anyjev_core.calibration import Goals, calibrate
-from anyjev_core.measures import brier_scores, calibration_error, coverage_at, resamples
+from anyjev_core.measures import brier_scores, calibration_error, coverage_at, exact_interval, resamples
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.readout import Floats, Ints, answer_mass, probabilities
@@ -125,7 +125,7 @@ def marks(trace: Trace, answers: Answers) -> Floats:
 
 def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
     served = as_served(trace, profile)
-    in_sample = profile is not None and bool(np.isin(trace.witnesses, profile.witnesses).any())
+    in_sample = profile is not None and bool(np.isin(trace.witnesses, profile.witnesses.split()).any())
     own = profile if profile and not in_sample else None
     steps = _ladder(trace, own) if own else _cross_fitted_ladder(trace, profile)
     evaluation = Evaluation(
@@ -141,9 +141,11 @@ def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
         ],
     )
     if trace.labelled.any():
-        draws = [_bootstrap(marks(trace, answers)) for answers in (*steps, served)]
+        states, state_of_row = np.unique(trace.state_digests[trace.labelled], return_inverse=True)
+        draws = [_bootstrap(marks(trace, answers), state_of_row) for answers in (*steps, served)]
         for figures, drawn in zip((*evaluation.ladder, evaluation), draws, strict=True):
-            figures.intervals = _intervals(drawn)
+            # A bootstrap of few states, all right, would claim certainty.
+            figures.intervals = _intervals(drawn) | {"accuracy": exact_interval(figures.accuracy or 0, len(states))}
         for rung, drawn, before in zip(evaluation.ladder[1:], draws[1:], draws, strict=False):
             rung.change_intervals = _intervals(drawn - before)
         evaluation.classes = _classes(trace, served)
@@ -184,8 +186,8 @@ def _summary(confidence: Floats, correct: Floats, brier: Floats) -> tuple[float,
     return float(correct.mean()), calibration_error(confidence, correct), float(brier.mean())
 
 
-def _bootstrap(marked: Floats) -> Floats:
-    return np.array([_summary(*marked[:, rows]) for rows in resamples(marked.shape[1])])
+def _bootstrap(marked: Floats, state_of_row: Ints) -> Floats:
+    return np.array([_summary(*marked[:, rows]) for rows in resamples(state_of_row)])
 
 
 def _intervals(draws: Floats) -> dict[str, Interval]:

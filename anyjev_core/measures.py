@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from anyjev_core.certificate import upper_bound
 from anyjev_core.readout import Floats, Ints
 
 BINS = 10
@@ -39,7 +40,14 @@ def coverage_at(error: float, confidence: Floats, correct: Floats) -> float:
     return float(coverage[risk <= error].max(initial=0))
 
 
-def resamples(count: int) -> Iterator[Ints]:
-    """The same bootstrap draws every time, so that intervals of differences are paired."""
-    generator = np.random.default_rng(0)
-    return (generator.integers(count, size=count) for _ in range(_RESAMPLES))
+def exact_interval(share: float, trials: int) -> tuple[float, float]:
+    """The two-sided 95% Clopper–Pearson interval."""
+    rest, most = upper_bound([(1 - share) * trials, share * trials], trials, 0.025).tolist()
+    return 1 - rest, most
+
+
+def resamples(state_of_row: Ints) -> Iterator[Ints]:
+    """Bootstrap draws of whole states, as rows. The same every time, so that differences are paired."""
+    generator, states, rows = np.random.default_rng(0), state_of_row.max() + 1, np.arange(len(state_of_row))
+    for _ in range(_RESAMPLES):
+        yield np.repeat(rows, np.bincount(generator.integers(states, size=states), minlength=states)[state_of_row])

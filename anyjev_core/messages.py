@@ -42,7 +42,7 @@ class DecideRequest(BaseModel):
 
     model: ModelName
     state: Content
-    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1)
+    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1, fail_fast=True)
     x_anyjev: Overrides | None = None
 
 
@@ -80,7 +80,7 @@ class TraceRequest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: ModelName = DEFAULT_MODEL_NAME
-    states: list[Content]
+    states: list[Content] = Field(fail_fast=True)
     """May be empty, to learn the profile key alone."""
     question: Question
     layout: Layout | None = None

@@ -63,8 +63,8 @@ class Profile(_Part):
     threshold: float | None = Field(default=None, gt=0)
     certificate: Certificate | None = None
     label_fit: LabelFit | None = None
-    witnesses: tuple[str, ...] = ()
-    """Short hashes of a few of the states that calibrated it, by which `eval` knows them again."""
+    witnesses: str = ""
+    """Short hashes of the states that calibrated it, by which `eval` knows them again, with spaces between."""
     learned: Learned | None = None
     """None if a person published it."""
     withdrawn: "Profile | None" = None

@@ -38,7 +38,7 @@ class Choice(_Question):
     """Pick one option. `criteria` maps each name to its description, or to None if the name says it all."""
 
     type: Literal["choice"] = "choice"
-    criteria: dict[str, Content | None] = Field(min_length=1, max_length=MAX_OPTIONS)
+    criteria: dict[str, Content | None] = Field(min_length=1, max_length=MAX_OPTIONS, fail_fast=True)
 
 
 class NoulCriteria(BaseModel):
@@ -48,6 +48,13 @@ class NoulCriteria(BaseModel):
 
     true: Content | None = None
     false: Content | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_other_side(cls, sides: Any) -> Any:
+        if isinstance(sides, dict) and sides.keys() - {"true", "false"}:
+            raise ValueError('may have only the keys "true" and "false"')
+        return sides
 
 
 class Noul(_Question):
@@ -68,7 +75,7 @@ class Score(_Question):
     """Rate on ordered levels. `criteria` describes them, lowest first."""
 
     type: Literal["score"] = "score"
-    criteria: list[Content] = Field(min_length=1, max_length=MAX_LEVELS)
+    criteria: list[Content] = Field(min_length=1, max_length=MAX_LEVELS, fail_fast=True)
 
 
 Question = Annotated[Choice | Noul | Score, Field(discriminator="type")]

@@ -77,7 +77,7 @@ class Trace:
     @property
     def witnesses(self) -> NDArray[np.str_]:
         """Enough of each digest to know a state again."""
-        return self.state_digests.astype("U8")
+        return self.state_digests.astype("U10")
 
     def rows(self, index: Ints) -> Self:
         return replace(

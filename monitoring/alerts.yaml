@@ -22,10 +22,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: Over 1% of requests meet a full queue.}
       - alert: AnyjevStoreUnreachable
-        expr: min(ray_anyjev_store_up) == 0
+        expr: min(ray_anyjev_store_up) == 0 or sum(rate(ray_anyjev_store_errors_total{kind="unreachable"}[2m])) > 0
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: A router cannot reach the store.}
+        annotations: {summary: A router cannot reach the store or write to it.}
       - alert: AnyjevUnreadableRecord
         expr: sum(increase(ray_anyjev_store_errors_total{kind="unreadable"}[15m])) > 0
         labels: {severity: warning}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
-from pydantic import SecretStr
 from ray import serve
 from ray.serve import Application
 
@@ -16,7 +15,6 @@ from anyjev_deployments.replica import Replica
 from anyjev_deployments.router import Router
 from anyjev_deployments.scaling import TokenPolicy
 from anyjev_deployments.settings import Autoscaling, ModelSettings, Settings
-from anyjev_deployments.store import redis_url
 
 _QUIET = {"enable_access_log": False}  # It costs as much CPU as the rest of a call.
 _NEVER_THE_LIMIT = 10_000  # calls at once; the router's own queue does the limiting
@@ -26,10 +24,8 @@ _TARGET_TOKENS = 16_384  # two full steps of a GPU engine
 
 def application(settings: Settings) -> Application:
     # The routers may run where the environment of whoever deploys them does not reach.
-    if url := redis_url(settings.store):
-        store = settings.store.model_copy(update={"redis_url": SecretStr(url)})
-        settings = settings.model_copy(update={"store": store})
-    elif ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1:
+    settings = settings.model_copy(update={"store": settings.store.with_environment()})
+    if not settings.store.redis_url and ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1:
         raise SetupError("a Ray cluster of several nodes needs Redis: give --redis-url or store.redis_url")
     router = serve.deployment(
         name="router",

@@ -34,7 +34,7 @@ class Replica:
             outcomes = await self._engine.read(wave.shards)
         finally:
             self._waves.remove(wave)
-        self._watchdog.answered(more_to_come=bool(self._waves))
+        self._watchdog.answered(outcomes, more_to_come=bool(self._waves))
         readings = [outcome for outcome in outcomes if isinstance(outcome, Reading)]
         self._totals.update(calls=1, shards=len(readings), tokens=sum(r.computed_tokens for r in readings))
         return WaveReply(self._engine.card.identity, outcomes)

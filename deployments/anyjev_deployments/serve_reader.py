@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Sequence
 from typing import Any
 
-from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
+from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
 
@@ -61,5 +61,5 @@ class ServeReader:
             raise ReplicaLostError("a replica dropped the call; try again") from None
         except RayTaskError as error:
             raise error.cause from None
-        except (RayActorError, RayServeException, TaskCancelledError) as error:
+        except (RayError, RayServeException) as error:
             raise ReplicaLostError(f"no replica could take the call ({type(error).__name__}); try again") from None

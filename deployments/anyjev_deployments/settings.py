@@ -1,5 +1,6 @@
 """Every setting of the application. A Serve config gives them as `args`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -84,8 +85,15 @@ class ModelSettings(Section):
 
 class StoreSettings(Section):
     redis_url: SecretStr | None = None
+    redis_password: SecretStr | None = None
     data_dir: Path = Path("~/.local/share/anyjev-cluster")
     timeout_s: float = Field(default=0.5, gt=0)
+    max_stale_s: float = Field(default=3600, ge=0)
+
+    def with_environment(self) -> Self:
+        """With ANYJEV_REDIS_URL and ANYJEV_REDIS_PASSWORD in place of what is not set."""
+        found = {name: os.environ.get(f"ANYJEV_{name.upper()}") for name in ("redis_url", "redis_password")}
+        return self.model_copy(update={n: SecretStr(v) for n, v in found.items() if v and not getattr(self, n)})
 
 
 class Limits(Section):
@@ -107,6 +115,10 @@ class LearningSettings(Section):
     audit_rate: float = Field(default=0.01, ge=0, le=1)
     max_questions: int = Field(default=2000, ge=1)
     expire_days: float = Field(default=30, gt=0)
+
+    @property
+    def expire_s(self) -> float:
+        return self.expire_days * 86_400
 
 
 class Settings(Section):

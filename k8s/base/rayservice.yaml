@@ -45,11 +45,11 @@ spec:
                 - name: HF_TOKEN
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: hf-token, optional: true}
-                - name: STORE_PASSWORD
+                - name: ANYJEV_REDIS_PASSWORD
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: redis-password}
                 - name: ANYJEV_REDIS_URL
-                  value: redis://:$(STORE_PASSWORD)@anyjev-redis:6379/0
+                  value: redis://anyjev-redis:6379/0
                 - name: HF_HOME
                   value: /models
               ports:

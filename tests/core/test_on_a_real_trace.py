@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 from support.synthetic import simulated_trace
 
-from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.calibration import Goals, calibrate, quotes
 from anyjev_core.evaluation import evaluate
 from anyjev_core.layouts import compare_layouts
 from benchmarks.calibration import gate_figures, prior_gains
@@ -35,7 +35,7 @@ def test_300_labels_among_thousands_of_rows_give_a_certificate_and_a_temperature
     assert calibration.profile.temperature > 1
     assert calibration.profile.alpha_source == "labels"
     assert not calibration.parts.certifying.labelled.any()
-    costs = [quote.mean_rotations for quote in calibration.quotes.values()]
+    costs = [quote.mean_rotations for quote in quotes(simulated_trace(3000, labelled=300), Goals()).values()]
     assert costs == sorted(costs, reverse=True)
 
 
@@ -54,7 +54,7 @@ def test_the_ladder_matches_the_figures_recorded_with_the_trace(massive):
 def test_a_profile_is_not_judged_on_its_own_states_without_saying_so():
     trace = simulated_trace(600)
     profile = calibrate(trace, Goals()).profile
-    same, other = evaluate(trace.rows(np.arange(300)), profile), evaluate(simulated_trace(100, seed=1), profile)
+    same, other = evaluate(trace.rows(np.arange(3)), profile), evaluate(simulated_trace(100, seed=1), profile)
     assert (same.in_sample, same.cross_fitted, other.in_sample, other.cross_fitted) == (True, True, False, False)
 
 
@@ -68,3 +68,11 @@ def test_the_layout_search_rejects_a_loss_and_what_too_few_labels_cannot_show():
 
     assert verdicts(400) == [("options-first", False), ("question-first", True), ("state-first", True)]
     assert verdicts(20) == [("options-first", False), ("question-first", False), ("state-first", True)]
+
+
+def test_neither_repeats_nor_a_perfect_few_narrow_the_intervals():
+    few = simulated_trace(10, signal=1.5)
+    once, repeated = (evaluate(trace, None).intervals for trace in (few, few.rows(np.arange(1000) % 10)))
+    for name in once:
+        assert np.allclose(once[name], repeated[name])
+    assert evaluate(simulated_trace(5, signal=30), None).intervals["accuracy"][0] < 0.5

@@ -53,6 +53,16 @@ def test_a_file_larger_than_the_part_that_is_sniffed(rows, encoding):
     assert {row.state for row in rows(("state\n" + "€€€€€€€€€€\n" * 60_000).encode(encoding))} == {"€" * 10}
 
 
+def test_a_header_may_have_a_line_break_or_no_name(rows):
+    (row,) = rows('"Ticket\nnumber",state,,\n1,hello,note,\n')
+    assert row.cells == {"Ticket\nnumber": "1", "state": "hello", "column 3": "note"}
+
+
+def test_a_quote_that_swallows_rows_is_pointed_out(rows, capsys):
+    assert len(rows('id,state\n1,"broken\n2,second\n3,my monitor is 27"\n')) == 1
+    assert "line 2: a quoted cell seems to hold other rows" in capsys.readouterr().err
+
+
 def test_one_column_keeps_its_commas(rows):
     assert [row.state for row in rows('text\na, b; c\n"d, e"\n', column="Text")] == ["a, b; c", "d, e"]
 
@@ -73,6 +83,8 @@ def test_a_bad_row_spoils_no_other(rows):
     [
         ("", "s.csv", "is empty"),
         ("id,text\n1,a\n", "s.csv", "--state-column with one of: id, text"),
+        ("id,text,sector\n1,a,Private\n2,b,State\n3,c,x\n", "s.csv", "one of: id, text, sector"),
+        ("By team, state, and date\nid,state,label\n1,a,b\n", "s.csv", "line 1 or 2 may be the header"),
         ("State,STATE\na,b\n", "s.csv", "more than one column"),
         ('[{"state": "a"}]', "s.json", "JSON Lines"),
         (b"PK\x03\x04rest", "s.xlsx", "save it as CSV"),
@@ -108,7 +120,7 @@ def test_yaml_keeps_names_as_they_were_typed(tmp_path):
     text = """
         1: {type: choice, criteria: {yes: , no: off, 1.0: 1.10, null: {most: 3, on: true, code: "7"}}}
         b: {type: score, criteria: [no, 2, 2026-01-01]}
-        c: {type: noul, criteria: {true: yes}}
+        c: {type: noul, criteria: {Yes: yes}}
     """
     path.write_bytes(text.encode("utf-16"))
     assert read_questions(path) == {
@@ -125,6 +137,7 @@ def test_yaml_keeps_names_as_they_were_typed(tmp_path):
         ("q.json", '{"q": {}, "q": {}}', "'q' is given twice"),
         ("q.json", '{"q": {},}', "line 1"),
         ("q.yaml", "q: {type: choice, criteria: [a, b]}", "q.choice.criteria"),
+        ("q.yaml", "q: {type: choice, instruction: Who, criteria: {a: }}", "q.instruction: no such key"),
         ("q.yaml", "", "no questions"),
     ],
 )

@@ -9,10 +9,11 @@ from support.local import body, replaying
 from support.synthetic import choice
 
 from anyjev_core.calibration import Goals, calibrate
-from anyjev_core.errors import DeadlineError, OverloadedError, TooLargeError, UnavailableError
+from anyjev_core.errors import DeadlineError, EngineError, OverloadedError, TooLargeError, UnavailableError
 from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.questions import Noul
 from anyjev_core.trace import Trace
+from anyjev_deployments.routing import dispatcher
 
 NOUL = Noul(instructions="Is it?")
 
@@ -59,7 +60,8 @@ async def test_a_short_request_passes_long_ones_and_recording(start_router):
     assert 1 <= sum(index < 30 for index in recorded) <= 2, "background work neither starves nor is starved"
 
 
-async def test_a_dead_replicas_shards_are_read_elsewhere(start_router):
+async def test_a_dead_replicas_shards_are_read_elsewhere(start_router, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_SHUN_S", 0.1)
     router = await start_router(model={"replicas": 2})
     expected = await router.ask("x", choice())
     router.reader.dead = {"1"}
@@ -131,6 +133,30 @@ async def test_a_full_queue_refuses_at_once_and_recovers(start_router, limits):
     assert "noul" in await router.ask("one more", NOUL)
 
 
+async def test_a_burst_cannot_pass_the_limit_and_one_large_request_does_not_fill_it(start_router):
+    router = await start_router(
+        model={"engine_args": {"batch_tokens": 100, "delay_s": 0.01}}, limits={"queued_steps": 10}
+    )
+    burst = await asyncio.gather(*(router.ask(str(n), choice()) for n in range(100)), return_exceptions=True)
+    assert sum(isinstance(outcome, OverloadedError) for outcome in burst) == 92
+    large = asyncio.create_task(router.ask("x", choice(30)))
+    await asyncio.sleep(0.03)
+    assert "noul" in await router.ask("small", NOUL)
+    await large
+
+
+async def test_an_engine_that_only_fails_does_not_pass_its_health_check(start_router):
+    router = await start_router()
+    (replica,), (engine,) = router.reader.by_name.values(), router.reader.engines
+    engine.reading = lambda shard: EngineError("planted")
+    with pytest.raises(EngineError):
+        await router.ask("x", NOUL)
+    with pytest.raises(EngineError):
+        for _ in range(3):
+            await replica.check_health()
+            await asyncio.sleep(0.05)
+
+
 async def test_memory_and_traffic_grow_no_faster_than_the_request(start_router):
     router = await start_router()
 
@@ -177,6 +203,6 @@ async def test_a_soak_with_random_cancellations_leaks_nothing(start_router, simu
     assert await objects_after(4000, 20_000) - early < 500
     assert 1000 < sum(outcomes) < 7000
     assert asyncio.all_tasks() == {asyncio.current_task()}
-    dispatcher = router.dispatcher
-    assert not (dispatcher._calls or dispatcher._call_of or dispatcher.queued_tokens or router._running)
+    left = router.dispatcher
+    assert not (left._calls or left._call_of or left.queued_tokens or any(left._admitted.values()) or router._running)
     assert not (router._shared._flights or router.learner._drawn or router.learner._buffered_bytes)

@@ -11,7 +11,7 @@ from anyjev_core.errors import FormatError, UnavailableError
 from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.trace import Trace
 from anyjev_deployments.learning import learner, teacher
-from anyjev_deployments.routing import profiles
+from anyjev_deployments.routing import dispatcher, profiles
 
 QUESTION = choice(10)
 AUDIT_ALL = {"audit_rate": 1}
@@ -143,7 +143,7 @@ async def test_a_persons_profile_is_only_audited_and_is_kept_when_revoked(start_
     assert (relearned.label_fit, relearned.withdrawn.label_fit) == (None, profile.label_fit)
 
 
-async def test_a_drawn_audit_outlives_its_caller_or_counts_as_a_disagreement(start_router, simulated_path):
+async def test_a_drawn_audit_outlives_its_caller_or_counts_as_a_disagreement(start_router, simulated_path, monkeypatch):
     router = await start_router(model=replaying(simulated_path, step_s=0.2), learning=AUDIT_ALL)
     profile = calibrate(Trace.load(simulated_path), Goals()).profile
     await router.catalogue.publish(profile.key, PublishRequest(profile=profile))
@@ -154,12 +154,17 @@ async def test_a_drawn_audit_outlives_its_caller_or_counts_as_a_disagreement(sta
     await asyncio.sleep(0.1)
     await router.settled()
     assert router.counted("audits", result="agreed") == 1
-    router.reader.dead = {"0"}
-    with pytest.raises(UnavailableError):
-        await router.ask("6", QUESTION)
-    await router.settled()
-    activity = (await only_entry(router)).activity
-    assert (activity.audits, activity.disagreements) == (2, 1)
+    monkeypatch.setattr(learner, "_AUDIT_PAUSES_S", (0.3,))
+    monkeypatch.setattr(dispatcher, "_SHUN_S", 0.01)
+    for outage_ends, expected in ((True, (2, 0)), (False, (3, 1))):
+        router.reader.dead = {"0"}
+        with pytest.raises(UnavailableError):
+            await router.ask("5", QUESTION)
+        if outage_ends:
+            router.reader.dead = set()
+        await router.settled()
+        activity = (await only_entry(router)).activity
+        assert (activity.audits, activity.disagreements) == expected
 
 
 async def test_overrides_recordings_and_a_switch_feed_nothing(start_router):
@@ -234,6 +239,8 @@ async def test_without_redis_a_router_answers_says_so_and_recovers(
     assert cached == expected | {"x_anyjev": expected["x_anyjev"] | {"degraded": True}}
     assert (full["degraded"], full["rotations_read"], await cold.store_answers()) == (True, 10, False)
     assert cold.counted("store_errors", kind="unreachable")
+    warm.profiles._max_stale_s = 0
+    assert (await warm.ask("1", QUESTION))["x_anyjev"] == full
     redis_server.start()
     for _ in range(500):
         if await cold.ask("1", QUESTION) == expected:

@@ -61,13 +61,15 @@ async def test_only_what_no_person_asked_for_expires(stores):
         await store.note(key, b"p", 0, {b"s": b"1"}, time)
     await store.publish("published", b"x", None)
     await store.publish("learned", b"x", None, keep=False)
-    await store.freeze("frozen", True)
+    await store.freeze("frozen", True, 0)
     await store.sweep(now=2, most=9)
     assert await keys(store) == ["frozen", "learned", "newer", "newest", "published"]
     await store.sweep(now=2, most=1)
     assert await keys(store) == ["frozen", "newest", "published"]
     assert await store.samples("learned", 0, 9) == []
-    await store.freeze("frozen", False)
+    await store.freeze("frozen", False, 50)
+    await store.sweep(now=49, most=9)
+    assert await keys(store) == ["frozen", "published"]
     await store.sweep(now=99, most=9)
     assert await keys(store) == ["published"]
 
@@ -117,6 +119,15 @@ async def test_no_error_shows_a_password(redis_server):
     with pytest.raises(SetupError) as malformed:
         open_store(StoreSettings(redis_url="redis://:redis-secret/77@127.0.0.1"))
     assert "redis-secret" not in f"{wrong.value}{malformed.value}{StoreSettings(redis_url=redis_server.url)!r}"
+
+
+async def test_a_password_may_come_apart_from_the_url(redis_server, monkeypatch):
+    monkeypatch.setenv("ANYJEV_REDIS_URL", f"redis://127.0.0.1:{redis_server.port}")
+    monkeypatch.setenv("ANYJEV_REDIS_PASSWORD", redis_server.PASSWORD)
+    store = open_store(StoreSettings())
+    await store.publish("k", b"x", None)
+    await store.close()
+    assert redis_server.client.exists("anyjev:1:entry:k")
 
 
 async def test_tls_checks_the_certificate(tmp_path):

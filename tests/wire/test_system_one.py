@@ -168,7 +168,10 @@ def test_huge_requests_are_refused_in_little_memory(cluster, http, record_proper
         "questions": (json.dumps(many).encode(), {}, 413),
         "empty questions": (json.dumps(many | {"questions": {str(n): {} for n in range(100_000)}}).encode(), {}, 422),
     }
+    sides = {"type": "noul", "criteria": dict.fromkeys(map(str, range(1500)))}
+    long_id = json.dumps(many | {"questions": {"x" * 500_000: sides}}).encode()
     before = peaks()
+    assert post(http, long_id).status_code == 422
     for name, (data, headers, status) in cases.items():
         started = time.monotonic()
         response = post(http, data, **headers)

@@ -11,7 +11,7 @@ from anyjev_cluster.jobs.examples import Example, draw
 from anyjev_cluster.jobs.recording import Recorder
 from anyjev_cluster.reports.calibration import describe_calibration, describe_layouts, describe_publication
 from anyjev_cluster.terminal import say, show
-from anyjev_core.calibration import FIT_STATES, Goals, calibrate
+from anyjev_core.calibration import FIT_STATES, Goals, calibrate, quotes
 from anyjev_core.certificate import DEFAULT_EPSILON
 from anyjev_core.errors import FormatError
 from anyjev_core.identity import Layout
@@ -41,7 +41,7 @@ async def run(args: Namespace) -> None:
             _check_labels(args, trace.question, int(trace.labelled.sum()))
         goals = _with_strength(goals, args, trace)
         calibration = calibrate(trace, goals)
-        show(*describe_calibration(calibration, goals))
+        show(*describe_calibration(calibration, goals, quotes(trace, goals)))
         if args.output:
             with replacing(args.output) as file:
                 file.write(calibration.profile.model_dump_json(indent=2).encode() + b"\n")

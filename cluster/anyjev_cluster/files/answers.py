@@ -58,22 +58,14 @@ def chosen_option(answer: Answer) -> str:
 
 
 def _cells(answer: Answer) -> tuple[Any, ...]:
-    """In the order of `_FIELDS`. The probability is of the choice, of yes, or of the likeliest level."""
-    value: str | float
-    how = answer.x_anyjev
+    """In the order of `_FIELDS`. The probability is always that of the answer beside it."""
+    option, how = chosen_option(answer), answer.x_anyjev
     if isinstance(answer, NoulAnswer):
-        value, probability = "yes" if chosen_option(answer) == "true" else "no", answer.noul
+        value, probability = ("yes", answer.noul) if option == "true" else ("no", 1 - answer.noul)
     else:
-        value = answer.choice if isinstance(answer, ChoiceAnswer) else round(answer.score, 4)
-        probability = max(answer.probabilities.values())
-    return (
-        value,
-        round(probability, 6),
-        how.accept,
-        round(how.answer_mass, 4),
-        how.rotations_read,
-        how.profile,
-    )
+        value = option if isinstance(answer, ChoiceAnswer) else answer.legend[option]
+        probability = answer.probabilities[option]
+    return value, round(probability, 6), how.accept, round(how.answer_mass, 4), how.rotations_read, how.profile
 
 
 def _own(name: str, ours: Container[str], theirs: Container[str]) -> str:

@@ -11,12 +11,13 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from anyjev_cluster.files.text import open_text
 from anyjev_core.errors import FormatError, describe, problems_of
-from anyjev_core.questions import Question
+from anyjev_core.questions import Noul, Question
 
 _QUESTIONS: TypeAdapter[dict[str, Question]] = TypeAdapter(
     Annotated[dict[Annotated[str, Field(min_length=1)], Question], Field(min_length=1)]
 )
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
+_SIDES = {"yes": "true", "no": "false"}
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -24,7 +25,7 @@ def read_questions(path: Path) -> dict[str, Question]:
     with open_text(path, str(path)) as file:
         text = file.read()
     try:
-        return _QUESTIONS.validate_python(_parse(text, path))
+        return _QUESTIONS.validate_python(_checked(_parse(text, path)))
     except ValidationError as error:
         raise FormatError(f"{path}: {describe(problems_of(error))}") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
@@ -39,6 +40,18 @@ def read_question(path: Path, name: str | None) -> Question:
         problem = "has several questions" if name is None else f"has no question {name!r}"
         raise FormatError(f"{path} {problem}; give --question with one of: {', '.join(questions)}")
     return questions[name]
+
+
+def _checked(questions: Any) -> Any:
+    """Stricter than a request, in which an unknown key may be a client's own, and kinder about a noul's sides."""
+    for name, question in questions.items() if isinstance(questions, dict) else ():
+        if not isinstance(question, dict) or "type" not in question:
+            continue
+        if unknown := sorted(question.keys() - Noul.model_fields.keys()):
+            raise ValueError(f"{name}.{unknown[0]}: no such key; a question has type, instructions and criteria")
+        if question["type"] == "noul" and isinstance(sides := question.get("criteria"), dict):
+            question["criteria"] = _unique((_SIDES.get(side.lower(), side.lower()), v) for side, v in sides.items())
+    return questions
 
 
 def _parse(text: str, path: Path) -> Any:

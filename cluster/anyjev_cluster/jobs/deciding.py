@@ -172,11 +172,25 @@ class DecideJob:
             if tally.failed <= _BAD_ROWS_SHOWN:
                 say(f"{self._name}, {outcome}")
         elif self._labels:
-            with suppress(ValueError):  # A column that happens to be called `label` may be about something else.
+            try:
                 label = self._labels.index(row.cell(self._args.label_column or "label"))
-                if label != UNLABELLED:
-                    tally.labelled += 1
-                    tally.right += self._options[label] == chosen_option(outcome.answers[self._first_id])
+            except ValueError as error:
+                if self._args.label_column:  # A column that happens to be called `label` may mean something else.
+                    say(f"{self._name}, line {row.line}: {error}")
+                return
+            if label != UNLABELLED:
+                tally.labelled += 1
+                tally.right += self._options[label] == chosen_option(outcome.answers[self._first_id])
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio's own handler of Ctrl-C only cancels a task, which does not end a read that waits for a pipe."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _print(line: bytes) -> None:

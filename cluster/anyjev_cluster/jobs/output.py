@@ -1,14 +1,18 @@
 """An output file that a run can go on with, however the last one ended."""
 
+import fcntl
 import os
 import time
+import zlib
+from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from anyjev_cluster.files.text import replacing
 from anyjev_cluster.terminal import say
+from anyjev_core.errors import FormatError
 
 _CHECKPOINT_EVERY_S = 1.0
 
@@ -18,6 +22,8 @@ class Checkpoint(BaseModel):
     job: str
     """A hash of the input and of every choice that shapes the output."""
     size: int = 0
+    crc: int = 0
+    """Of the first `size` bytes, so that a file that was edited meanwhile is not spliced."""
     rows: int = 0
     failed: int = 0
     labelled: int = 0
@@ -29,26 +35,34 @@ class ResumableOutput:
 
     def __init__(self, path: Path, job: str, header: bytes) -> None:
         self._marker = path.with_name(f"{path.name}.resume")
+        self._file = _locked(path)
         try:
             saved = Checkpoint.model_validate_json(self._marker.read_bytes())
-            resumes = saved.job == job and saved.size <= path.stat().st_size
+            resumes = saved.job == job and saved.crc == _crc(path, saved.size)
         except (OSError, ValidationError):
             resumes = False
         self.tally = saved if resumes else Checkpoint(job=job)
         if resumes:
-            os.truncate(path, saved.size)
+            self._file.truncate(saved.size)
             say(f"Resuming after {saved.rows} rows.")
-        elif path.exists() and path.stat().st_size:
+        else:
             self._marker.unlink(missing_ok=True)
-            say(f"The earlier {path} is kept as {path.replace(path.with_name(f'{path.name}.bak'))}.")
-        self._file = path.open("ab")
-        if not resumes:
-            self._file.write(header)
+            if path.stat().st_size:
+                backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
+                say(f"The earlier {path} is kept as {path.replace(next(b for b in backups if not b.exists()))}.")
+                self._file.close()
+                self._file = _locked(path)
+            self._append(header)
         self._save()
+
+    def _append(self, data: bytes) -> None:
+        self._file.write(data)
+        self.tally.size += len(data)
+        self.tally.crc = zlib.crc32(data, self.tally.crc)
 
     def write(self, line: bytes) -> None:
         """Count the row in `tally` first."""
-        self._file.write(line)
+        self._append(line)
         if time.monotonic() - self._saved_at > _CHECKPOINT_EVERY_S:
             self._save()
 
@@ -63,7 +77,24 @@ class ResumableOutput:
     def _save(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
-        self.tally.size = self._file.tell()
         with replacing(self._marker) as marker:
             marker.write(self.tally.model_dump_json().encode())
         self._saved_at = time.monotonic()
+
+
+def _locked(path: Path) -> IO[bytes]:
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise FormatError(f"another run is writing {path}") from None
+    return file
+
+
+def _crc(path: Path, size: int) -> int | None:
+    crc = 0
+    with path.open("rb") as file:
+        while size and (block := file.read(min(size, 1 << 20))):
+            crc, size = zlib.crc32(block, crc), size - len(block)
+    return None if size else crc

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import ray
 from ray import serve
@@ -49,7 +49,11 @@ def deployed(config: ServeConfig, own_ray: bool, allow_no_key: bool) -> Iterator
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host) or (f"[{host}]" if ":" in host else host)
         yield f"http://{shown}:{port}{app.route_prefix.rstrip('/')}"
     finally:
-        serve.delete(app.name)
+        if own_ray:
+            serve.shutdown()  # Unlike `delete`, it lets the routers finish before the replicas go.
+        else:
+            with suppress(TimeoutError):  # Serve goes on deleting it.
+                serve.delete(app.name)
 
 
 def is_deployed(name: str) -> bool:

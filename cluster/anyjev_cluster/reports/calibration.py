@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from anyjev_cluster.reports.tables import table
 from anyjev_core.calibration import FIT_STATES, Calibration, Goals
+from anyjev_core.certificate import Certificate
 from anyjev_core.layouts import Candidate
 from anyjev_core.messages import ProfileEntry
 from anyjev_core.temperature import TEMPERATURE_LABELS
 
+Quotes = dict[float, Certificate | None]
+
 _ALPHA_SOURCES = {"auto": "automatic", "fixed": "as given", "labels": "chosen on labels"}
 
 
-def describe_calibration(calibration: Calibration, goals: Goals) -> Iterator[str]:
+def describe_calibration(calibration: Calibration, goals: Goals, quotes: Quotes) -> Iterator[str]:
     profile, parts = calibration.profile, calibration.parts
     labels = int(parts.not_gating.labelled.sum())
     yield f"{len(parts.not_gating) + len(parts.gating)} distinct states, {labels + len(parts.gating)} with labels."
@@ -20,7 +23,7 @@ def describe_calibration(calibration: Calibration, goals: Goals) -> Iterator[str
     if len(parts.fitting) < FIT_STATES:
         yield f"  A sound prior needs {FIT_STATES} states."
     if profile.question.type == "choice":
-        yield from _stopping(calibration, goals)
+        yield from _stopping(calibration, goals, quotes)
     if profile.label_fit and profile.label_fit.temperature:
         yield f"Temperature: {profile.temperature:.2f}, from {labels} labels."
     else:
@@ -31,7 +34,7 @@ def describe_calibration(calibration: Calibration, goals: Goals) -> Iterator[str
         yield _miss_gate(calibration, goals, goals.max_miss)
 
 
-def _stopping(calibration: Calibration, goals: Goals) -> Iterator[str]:
+def _stopping(calibration: Calibration, goals: Goals, quotes: Quotes) -> Iterator[str]:
     profile, parts = calibration.profile, calibration.parts
     total = len(profile.rotations)
 
@@ -50,7 +53,7 @@ def _stopping(calibration: Calibration, goals: Goals) -> Iterator[str]:
         )
     else:
         yield f"Early stopping: no certificate ({shortfall(goals.epsilon)}), so all {total} rotations are read."
-    for epsilon, quote in calibration.quotes.items():
+    for epsilon, quote in quotes.items():
         yield f"  --epsilon {epsilon}: {f'{quote.mean_rotations:.1f} rotations' if quote else shortfall(epsilon)}"
 
 
@@ -94,7 +97,7 @@ def describe_layouts(candidates: Sequence[Candidate], chosen: Candidate, margin:
 
 
 def describe_publication(entry: ProfileEntry) -> str:
-    unused = " No model of this cluster matches it, so it is stored and not used." if entry.served is False else ""
+    unused = " The cluster's model or settings differ, so it does not apply as it is." if entry.served is False else ""
     return f"Published version {entry.version} of {entry.key}.{unused}"
 
 

@@ -23,7 +23,7 @@ from vllm import AsyncEngineArgs, SamplingParams
 from vllm.inputs import tokens_input
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
+from vllm.v1.engine.exceptions import EngineDeadError
 
 # An embedded engine's own limits are a quarter of what `vllm serve` uses on a large GPU.
 _DEFAULTS = {"max_num_batched_tokens": 8192, "max_num_seqs": 256, "enable_prefix_caching": True}
@@ -50,6 +50,8 @@ class VllmEngine(LanguageModelEngine):
         except TypeError as error:
             raise SetupError(f"bad configuration: engine_args: {error}") from None
         self._llm = AsyncLLM.from_engine_args(args)
+        # Each request holds its own copy of the whole prompt, however much of it is cached.
+        self._room = asyncio.Semaphore(2 * args.max_num_seqs)
         self.card = self.make_card(
             self._llm.model_config.dtype, self._precision(), args.max_num_batched_tokens, bool(settings.gpus)
         )
@@ -70,10 +72,12 @@ class VllmEngine(LanguageModelEngine):
 
     async def _score(self, prompt: Prompt) -> Outcome:
         """Wide choices take several requests. Their values share one normaliser and their prefix."""
-        tokens, ids = prompt.tokens, prompt.label_ids
+        ids = prompt.label_ids
         chunks = [ids[at : at + MAX_LOGPROB_TOKEN_IDS] for at in range(0, len(ids), MAX_LOGPROB_TOKEN_IDS)]
         try:
-            parts = await asyncio.gather(*(self._request(tokens, chunk) for chunk in chunks))
+            async with self._room:
+                tokens = prompt.tokens
+                parts = await asyncio.gather(*(self._request(tokens, chunk) for chunk in chunks))
         except EngineError as error:
             return error
         logprobs = np.array([value for values, _ in parts for value in values])
@@ -85,8 +89,8 @@ class VllmEngine(LanguageModelEngine):
             outputs = [out async for out in self._llm.generate(tokens_input(tokens), params, uuid.uuid4().hex)]
         except EngineDeadError as error:
             raise ReplicaLostError("vLLM's engine has died; try again") from error
-        except EngineGenerateError as error:
-            raise EngineError(f"vLLM failed a request: {error.__cause__!r}") from error
+        except Exception as error:  # vLLM raises several unrelated kinds, and each concerns one request.
+            raise EngineError(f"vLLM failed a request with {type(error.__cause__ or error).__name__}") from error
         completion = outputs[-1].outputs[0]
         # An aborted request ends without an exception and without values.
         if not completion.logprobs or not completion.logprobs[0].keys() >= set(ids):

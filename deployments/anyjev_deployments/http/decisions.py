@@ -42,7 +42,8 @@ def _as_parts(value: Any) -> Any:
     return [{"type": "input_text", "text": value}] if isinstance(value, str) else value
 
 
-_Parts = list[Annotated[TextPart | RefusalPart | JsonPart, Field(discriminator="type")]]
+_Part = Annotated[TextPart | RefusalPart | JsonPart, Field(discriminator="type")]
+_Parts = Annotated[list[_Part], Field(fail_fast=True)]
 Text = Annotated[_Parts, BeforeValidator(_as_parts, json_schema_input_type=str | _Parts)]
 
 
@@ -94,7 +95,7 @@ def _as_items(value: Any) -> Any:
 _Item = Message | FunctionCall | CustomToolCall | ToolOutput
 Input = Annotated[
     list[Annotated[_Item, Field(discriminator="type")]],
-    Field(min_length=1),
+    Field(min_length=1, fail_fast=True),
     BeforeValidator(_as_items, json_schema_input_type=str | Annotated[list[_Item], Field(min_length=1)]),
 ]
 
@@ -124,7 +125,7 @@ class Option(BaseModel):
 
 class ChoiceQuestion(_Asked):
     type: Literal["choice"]
-    choices: list[Option] = Field(min_length=1, max_length=MAX_OPTIONS)
+    choices: list[Option] = Field(min_length=1, max_length=MAX_OPTIONS, fail_fast=True)
 
     @model_validator(mode="after")
     def _values_are_unique(self) -> Self:
@@ -150,7 +151,7 @@ class Level(BaseModel):
 
 class ScoreQuestion(_Asked):
     type: Literal["score"]
-    levels: list[Level] = Field(min_length=1, max_length=MAX_LEVELS)
+    levels: list[Level] = Field(min_length=1, max_length=MAX_LEVELS, fail_fast=True)
 
     def translated(self) -> Question:
         criteria = [": ".join(filter(None, (level.label, level.description))) for level in self.levels]
@@ -163,7 +164,7 @@ DecisionQuestion = Annotated[PredicateQuestion | ChoiceQuestion | ScoreQuestion,
 class DecisionRequest(BaseModel):
     model: ModelName
     input: Input
-    questions: list[DecisionQuestion] = Field(min_length=1)
+    questions: list[DecisionQuestion] = Field(min_length=1, fail_fast=True)
     x_anyjev: Overrides | None = None
 
     def translated(self) -> DecideRequest:

@@ -8,7 +8,7 @@ import time
 import numpy as np
 from cachetools import LRUCache
 
-from anyjev_core.errors import UnavailableError
+from anyjev_core.errors import EngineError, UnavailableError
 from anyjev_core.learning import run_of
 from anyjev_core.merge import Merged
 from anyjev_core.readout import Floats
@@ -18,7 +18,7 @@ from anyjev_deployments.learning.progress import Audit, Batch, Sample, pack_samp
 from anyjev_deployments.learning.teacher import Teacher
 from anyjev_deployments.routing.decision import Decision
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.routing.waves import read
+from anyjev_deployments.routing.waves import Subject, read
 from anyjev_deployments.settings import LearningSettings
 from anyjev_deployments.store.base import Store
 
@@ -29,6 +29,7 @@ OPEN_BATCHES = 1024
 _BUFFERED_BYTES = 32 << 20
 _AUDITS_AT_ONCE = 64
 _AUDITS_A_BATCH = 10_000
+_AUDIT_PAUSES_S: tuple[float, ...] = (2, 10, 60, 300)
 _TICK_S = 0.1
 _COUNTS_EVERY_S = 2.0
 _CLOSING_S = 5.0
@@ -83,7 +84,7 @@ class Learner:
 
     async def close(self) -> None:
         if self._audits:
-            await asyncio.wait(self._audits, timeout=_CLOSING_S)
+            await asyncio.wait(self._audits, timeout=6 * _CLOSING_S)
         for task in self._audits:
             task.cancel()
         await asyncio.gather(*self._audits, return_exceptions=True)
@@ -98,7 +99,7 @@ class Learner:
 
     def _batch(self, decision: Decision, always: bool = False) -> Batch | None:
         if decision.key not in self._open:
-            if len(self._open) >= OPEN_BATCHES and not always:
+            if len(self._open) + len(self._sealed) >= OPEN_BATCHES and not always:
                 return None
             identity = decision.subject.identity
             self._open[decision.key] = Batch(identity, decision.question, decision.full_read, time.monotonic())
@@ -118,8 +119,7 @@ class Learner:
         options = len(decision.subject.question.options)
         rows = served.logprobs if served else np.empty((0, options), np.float32)
         if rest := decision.full_read[len(rows) :]:
-            merged, _ = await read(decision.subject, Policy.uncorrected(rest, options), background=True)
-            rows = np.concatenate([rows, merged.logprobs])
+            rows = np.concatenate([rows, await _read_patiently(decision.subject, Policy.uncorrected(rest, options))])
         return rows
 
     def _conclude(self, decision: Decision, task: asyncio.Task[Floats]) -> None:
@@ -153,6 +153,7 @@ class Learner:
     async def _hand_over(self) -> None:
         if not self._sealed:
             return
+        await self._sweep()  # first too, since a full store takes no batch until it has room
         for key, batch in list(self._sealed.items()):
             try:
                 if not await self._teacher.take(key, batch):
@@ -163,7 +164,20 @@ class Learner:
                 log.exception("a batch for question %s was dropped", key)
             del self._sealed[key]
             self._buffered_bytes -= sum(map(_size, batch.samples))
+        await self._sweep()
+
+    async def _sweep(self) -> None:
         await self._store.sweep(time.time(), self._settings.max_questions)
+
+
+async def _read_patiently(subject: Subject, policy: Policy) -> Floats:
+    """A failed audit counts against the certificate, and a short outage should not revoke it."""
+    for pause in _AUDIT_PAUSES_S:
+        try:
+            return (await read(subject, policy, background=True))[0].logprobs
+        except (EngineError, UnavailableError):
+            await asyncio.sleep(pause)
+    return (await read(subject, policy, background=True))[0].logprobs
 
 
 def _size(sample: Sample) -> int:

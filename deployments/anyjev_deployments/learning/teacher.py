@@ -24,8 +24,9 @@ from anyjev_deployments.store.base import Store
 log = logging.getLogger(__name__)
 
 _LEASE_S = 5.0  # If the router that is fitting dies, another takes over after this long.
-_DAY_S = 86_400
-_YOUNG_SHARE = 1 / 30  # A question without a profile expires this much sooner, and so is evicted first.
+# A full store evicts what expires next. A question without a profile gets a little less time, so that a flood
+# of new ones pushes out only the profiles that have been idle for longer than the difference.
+_YOUNG_SHARE = 29 / 30
 
 
 def course_of(settings: Settings) -> Course:
@@ -54,7 +55,7 @@ class Teacher:
             if batch.id not in progress.batches:
                 progress = progress.adding(batch, profile)
                 new = await self._keyed(batch, progress.run) if self.course.next_samples(profile) else {}
-                lifetime = self._settings.expire_days * _DAY_S * (1 if profile else _YOUNG_SHARE)
+                lifetime = self._settings.expire_s * (1 if profile else _YOUNG_SHARE)
                 record = progress.model_dump_json().encode()
                 if not await self._store.note(key, record, entry.revision, new, time.time() + lifetime):
                     return False

@@ -1,5 +1,7 @@
 """Listing, publishing, freezing and resetting profiles."""
 
+import time
+
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import FormatError, InvalidRequestError, NotFoundError
 from anyjev_core.messages import Activity, ProfileEntry, ProfileList, PublishRequest, Stage
@@ -55,7 +57,7 @@ class Catalogue:
 
     async def freeze(self, key: str, frozen: bool) -> ProfileEntry:
         await self.show(key)
-        await self._store.freeze(key, frozen)
+        await self._store.freeze(key, frozen, time.time() + self._settings.learning.expire_s)
         return await self.show(key)
 
     async def reset(self, key: str) -> None:
@@ -94,6 +96,8 @@ class Catalogue:
             model is None
             or full_read(canonical(profile.question), self._settings.full_read_budget) != profile.rotations
         ):
+            return False
+        if profile.under(self._settings.prior_strength) is not profile:
             return False
         if not model.dispatcher.reader.replicas():
             return None  # Asking would start a GPU.

@@ -9,6 +9,7 @@ from anyjev_deployments.shards import Shard
 
 _CHARACTERS_A_TOKEN = 4
 _TEMPLATE_TOKENS = 10
+_PREFIX_DISCOUNT = 256  # Even a cached prefix has to be passed along and attended to.
 _MOST_TEMPLATE_TOKENS = 512
 
 
@@ -32,6 +33,7 @@ def cost_of(shard: Shard) -> Cost:
         prefix, shared, own = (question, shard.state), state + asked, options
     else:
         prefix, shared, own = (question, shard.rotation), asked + options, state
+    own += shared // _PREFIX_DISCOUNT
     return Cost(hash(prefix), shared // _CHARACTERS_A_TOKEN, own // _CHARACTERS_A_TOKEN + _TEMPLATE_TOKENS)
 
 

@@ -1,6 +1,7 @@
 """Answers a validated request."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
@@ -29,6 +30,7 @@ from anyjev_deployments.settings import Settings
 from anyjev_deployments.shards import Reading
 
 _NO_OVERRIDES = Overrides()
+_STOPPED_SHARE = 0.25  # of its rotations, roughly, that a certified decision reads
 
 
 class Decider:
@@ -48,10 +50,9 @@ class Decider:
 
     async def decide(self, request: DecideRequest) -> DecideResponse:
         dispatcher = self._models.find(request.model).dispatcher
-        dispatcher.check_room(self._settings.limits.queued_steps)
         decisions = await self._plan(request, dispatcher)
-        await self._admit(dispatcher, [(decision.subject, decision.policy) for decision in decisions])
-        results = await all_or_none([self._answer(decision) for decision in decisions])
+        async with self._admitted(dispatcher, [(decision.subject, decision.policy) for decision in decisions]):
+            results = await all_or_none([self._answer(decision) for decision in decisions])
         firsts = [readings[0] for _, readings in results if readings]
         state_tokens = max((first.state_tokens for first in firsts), default=0)
         return DecideResponse(
@@ -66,14 +67,13 @@ class Decider:
         form = canonical(request.question, sort=request.sort)
         if not (plan := full_read(form, self._settings.full_read_budget)):
             raise InvalidRequestError.at(["question", "criteria"], "a trace needs at least two options")
-        dispatcher.check_room(self._settings.limits.queued_steps, background=True)
         identity = (await dispatcher.card()).identity
         key = profile_key(identity, canonical(request.question), plan)
         layout = request.layout or (await self._profiles.lookup([key]))[0].layout
         policy = Policy.uncorrected(plan, len(form.options))
         subjects = [Subject(dispatcher, identity, state_text(state), form, layout) for state in request.states]
-        await self._admit(dispatcher, [(subject, policy) for subject in subjects])
-        reads = await all_or_none([read(subject, policy, background=True) for subject in subjects])
+        async with self._admitted(dispatcher, [(subject, policy) for subject in subjects], background=True):
+            reads = await all_or_none([read(subject, policy, background=True) for subject in subjects])
         return TraceResponse(
             profile_key=key,
             identity=identity,
@@ -104,11 +104,17 @@ class Decider:
             decisions.append(Decision(question, key, subject, plan, known, policy, recurs and asked == _NO_OVERRIDES))
         return decisions
 
-    async def _admit(self, dispatcher: Dispatcher, reads: Sequence[tuple[Subject, Policy]]) -> None:
+    @asynccontextmanager
+    async def _admitted(
+        self, dispatcher: Dispatcher, reads: Sequence[tuple[Subject, Policy]], background: bool = False
+    ) -> AsyncIterator[None]:
         """Refuse a request that is past a limit, before any of it reaches the model."""
-        costs = [(cost_of(subject.shards([0])[0]), len(policy.rotations)) for subject, policy in reads]
-        prefixes = {cost.prefix: cost.prefix_tokens for cost, _ in costs}
-        work = sum(prefixes.values()) + sum(cost.own_tokens * rotations for cost, rotations in costs)
+        costs = [(cost_of(subject.shards([0])[0]), policy) for subject, policy in reads]
+        work = sum({cost.prefix: cost.prefix_tokens for cost, _ in costs}.values())
+        likely = float(work)
+        for cost, policy in costs:
+            work += (full := cost.own_tokens * len(policy.rotations))
+            likely += full if policy.threshold is None else full * _STOPPED_SHARE
         if work > (limit := self._settings.limits.work_tokens):
             raise TooLargeError(
                 f"the request asks for about {work} tokens of work over all rotations, and the limit is "
@@ -121,8 +127,10 @@ class Decider:
             if could_exceed(subject.state, subject.question, most_tokens)
             for shard in subject.shards(policy.rotations)
         ]
-        if doubtful:
-            await dispatcher.reader.check_fit(doubtful)
+        with dispatcher.admitted(likely, self._settings.limits.queued_steps, background):
+            if doubtful:
+                await dispatcher.reader.check_fit(doubtful)
+            yield
 
     async def _answer(self, decision: Decision) -> tuple[Answer, list[Reading]]:
         if not decision.policy.rotations:

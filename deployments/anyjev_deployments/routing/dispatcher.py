@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _CALLS_A_REPLICA = 2  # One runs while the next waits there. The rest waits here, and coalesces.
 _ATTEMPTS = 4  # A shard that kills its replica must not go on to kill them all.
+_FEWEST_REQUESTS = 8  # that always fit in the queue
 _SHUN_S = 2.0  # until Serve has noticed that a replica is gone
 _BACKGROUND_EVERY = 20  # When live work never lets up, one call in this many is background work.
 
@@ -45,6 +48,7 @@ class Dispatcher:
         self._live, self._background = Backlog(), Backlog()
         self._calls: dict[str, list[_Call]] = {}
         self._call_of: dict[Ticket, _Call] = {}
+        self._admitted = {False: 0, True: 0}  # tokens of live and of background requests
         self._shunned: dict[str, float] = {}
         self._live_calls_in_a_row = 0
         self._flush_due = False
@@ -60,11 +64,19 @@ class Dispatcher:
     def queued_tokens(self) -> int:
         return self._live.tokens
 
-    def check_room(self, steps: float, background: bool = False) -> None:
-        """Refuse new work while more than `steps` engine steps of it wait for each replica."""
-        waiting = (self._background if background else self._live).tokens
-        if waiting and self._card and waiting > steps * self._card.batch_tokens * len(self._replicas()):
-            raise OverloadedError(f"the queue is full, with about {waiting} tokens waiting; try again")
+    @contextmanager
+    def admitted(self, tokens: float, steps: float, background: bool = False) -> Iterator[None]:
+        """Hold room for a request's work, out of `steps` engine steps for each replica, or refuse it."""
+        room = steps * (self._card.batch_tokens if self._card else 1) * len(self._replicas())
+        if self._admitted[background] >= room:
+            raise OverloadedError("the queue is full; try again")
+        # Others pass a large request in the queue, so it must not shut them out of it.
+        held = math.ceil(min(tokens, room / _FEWEST_REQUESTS))
+        self._admitted[background] += held
+        try:
+            yield
+        finally:
+            self._admitted[background] -= held
 
     def spare_shards(self) -> int:
         """How many shards could start now without delaying any other."""
@@ -162,6 +174,8 @@ class Dispatcher:
             log.warning("a replica was lost; its %d shards go to another", len(call.tickets))
             self._count("replicas_lost")
             self._shunned[call.replica] = time.monotonic() + _SHUN_S
+            if self._replicas() == [ANY_REPLICA]:
+                await asyncio.sleep(_SHUN_S)  # or every attempt would go to the same dead one at once
             outcomes = [error if ticket.attempts + 1 >= _ATTEMPTS else None for ticket in call.tickets]
         except AnyJevError as error:
             outcomes = [error] * len(call.tickets)

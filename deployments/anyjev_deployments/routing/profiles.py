@@ -59,6 +59,7 @@ class ProfileCache:
         self._telemetry = telemetry
         self._store = store
         self._timeout_s = settings.store.timeout_s
+        self._max_stale_s = settings.store.max_stale_s
         self._prior_strength = settings.prior_strength
         # Apart, so that a flood of one-off questions cannot push out the profiles in use.
         self._present: LRUCache[str, Known] = LRUCache(CACHED_PROFILES)
@@ -77,7 +78,13 @@ class ProfileCache:
         awaited = {self._fetches[key] for key, age in due.items() if age > _EXPIRE_S}
         if awaited and not self._store_is_down:
             await asyncio.wait(awaited, timeout=self._timeout_s)
-        return [k if now - k.asked_at <= _EXPIRE_S else replace(k, degraded=True) for k in map(self._cached, keys)]
+        return [self._usable(known, now - known.asked_at) for known in map(self._cached, keys)]
+
+    def _usable(self, known: Known, age: float) -> Known:
+        if age <= _EXPIRE_S:
+            return known
+        # The profile may have been revoked meanwhile, and nobody is auditing it.
+        return replace(known if age <= self._max_stale_s else Known(stored=known.stored), degraded=True)
 
     def learn(self, entry: Entry, asked_at: float) -> Known:
         """Take what the store answered to a read that began at `asked_at`, unless a later one is here."""

@@ -44,8 +44,8 @@ class Store(Protocol):
     async def delete(self, key: str) -> bool:
         """Remove the entry and its samples, and say whether there was one."""
 
-    async def freeze(self, key: str, frozen: bool) -> None:
-        """Set the flag. A frozen entry does not expire."""
+    async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
+        """Set the flag, and put off the expiry. A frozen entry does not expire at all."""
 
     async def note(
         self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float

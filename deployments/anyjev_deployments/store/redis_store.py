@@ -58,7 +58,7 @@ redis.call('DEL', P .. 'lease:' .. key)
 list()
 return {1, version}
 """
-_FREEZE = "redis.call('HSET', entry, 'frozen', ARGV[2]) list()"
+_FREEZE = "redis.call('HSET', entry, 'frozen', ARGV[2]) list(ARGV[3])"
 _NOTE = """
 if tonumber(redis.call('HGET', entry, 'revision') or 0) ~= tonumber(ARGV[3]) then return 0 end
 redis.call('HSET', entry, 'progress', ARGV[2], 'revision', ARGV[3] + 1)
@@ -80,10 +80,11 @@ end
 
 
 class RedisStore:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, password: str | None) -> None:
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
+                password=password,
                 max_connections=16,
                 timeout=_TIMEOUT_S,
                 socket_timeout=_TIMEOUT_S,
@@ -133,8 +134,8 @@ class RedisStore:
     async def delete(self, key: str) -> bool:
         return bool(await _ask(self._delete(args=[key])))
 
-    async def freeze(self, key: str, frozen: bool) -> None:
-        await _ask(self._freeze(args=[key, int(frozen)]))
+    async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
+        await _ask(self._freeze(args=[key, int(frozen), expires_at]))
 
     async def note(
         self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float

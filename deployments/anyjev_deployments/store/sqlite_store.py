@@ -81,9 +81,12 @@ class SqliteStore:
     async def delete(self, key: str) -> bool:
         return await self._run(lambda db: db.execute("DELETE FROM entries WHERE key = ?", [key]).rowcount > 0)
 
-    async def freeze(self, key: str, frozen: bool) -> None:
-        query = "INSERT INTO entries (key, frozen) VALUES (?, ?) ON CONFLICT DO UPDATE SET frozen = excluded.frozen"
-        await self._run(lambda db: db.execute(query, [key, frozen]).rowcount)
+    async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
+        def freeze(db: Db) -> None:
+            _create(db, key)
+            db.execute("UPDATE entries SET frozen = ?, expires_at = ? WHERE key = ?", [frozen, expires_at, key])
+
+        await self._run(freeze)
 
     async def note(
         self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float
