@@ -12,7 +12,7 @@ def printable(text: object) -> str:
 
 
 def say(message: object) -> None:
-    tqdm.write(printable(message), file=sys.stderr)
+    print(("\r\x1b[K" if sys.stderr.isatty() else "") + printable(message), file=sys.stderr)  # over any bar
 
 
 def show(*lines: str) -> None:
@@ -22,4 +22,6 @@ def show(*lines: str) -> None:
 
 def progress(total: int | None, initial: int, unit: str) -> "tqdm[Never]":
     """A bar on a terminal, and a line now and then in a log."""
-    return tqdm(total=total, initial=initial, unit=unit, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
+    if sys.stderr.isatty():
+        return tqdm(total=total, initial=initial, unit=unit, delay=2)
+    return tqdm(total=total, initial=initial, unit=unit, delay=15, mininterval=15, bar_format="{r_bar}\n")

@@ -10,6 +10,7 @@ from support.servers import COMMAND, KEY, free_port
 from support.synthetic import choice, saved, simulated_trace
 
 from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.jobs.output import ResumableOutput
 from anyjev_core.profile import Profile
 from anyjev_core.trace import Trace
 
@@ -58,6 +59,8 @@ def test_decide_loses_no_file(cli, pets):
     result = cli("decide", *PLANTED, "pets.csv", "-o", "out.jsonl", "--sample", 2)
     assert Path("out.jsonl.bak").read_text() == "precious"
     assert len(Path("out.jsonl").read_text().splitlines()) == 2
+    assert cli("decide", *PLANTED, "pets.csv", "-o", "out.jsonl").status == 0
+    assert Path("out.jsonl.bak").read_text() == "precious"
     assert "2 of the 2 labelled rows are right" in result.err
 
 
@@ -76,11 +79,22 @@ def test_decide_killed_halfway_has_every_row_once(cli, pets):
     words = ["decide", *PLANTED, "pets.csv", "-o", "out.csv", "--rotations", "1", "--concurrency", "8"]
     with subprocess.Popen([COMMAND, *words], stderr=subprocess.DEVNULL) as process:
         eventually(lambda: Path("out.csv.resume").exists() and json.loads(Path("out.csv.resume").read_text())["rows"])
+        assert "another run is writing" in cli(*words).err
         process.kill()
     with Path("out.csv").open("a") as file:
         file.write("half a ro")
     assert "Resuming after" in cli(*words).err
     assert [row["id"] for row in table("out.csv")] == list(map(str, range(1200)))
+
+
+def test_an_output_that_was_edited_meanwhile_is_not_resumed(tmp_path):
+    output = ResumableOutput(path := tmp_path / "out.csv", "job", b"header\n")
+    output.tally.rows += 1
+    output.write(b"row\n")
+    output.close(finished=False)
+    path.write_bytes(b"header\nedited row\n")
+    assert ResumableOutput(path, "job", b"header\n").tally.rows == 0
+    assert (tmp_path / "out.csv.bak").read_bytes() == b"header\nedited row\n"
 
 
 def test_record_resumes_and_reads_each_state_once(cli, pets, monkeypatch):

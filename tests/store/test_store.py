@@ -82,9 +82,12 @@ async def test_pages_follow_the_keys(stores):
 
 async def test_a_lease_is_held_by_one_until_it_runs_out(stores):
     await stores[0].note("k", b"p", 0, {}, 9e9)
-    assert await stores[0].lease("k", 0.01)
+    assert await stores[0].lease("k", None, 0.01)
     await asyncio.sleep(0.05)
-    assert [await store.lease("k", 60) for store in stores] == [True, False]
+    assert [await store.lease("k", None, 60) for store in stores] == [True, False]
+    version = await stores[0].publish("k", b"x", None)
+    assert not await stores[1].lease("k", None, 60)
+    assert await stores[1].lease("k", version, 60), "a late claim on the last step does not block the next"
 
 
 async def test_routers_share_one_secret(stores):

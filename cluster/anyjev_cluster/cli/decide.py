@@ -14,6 +14,10 @@ _RETRIES = 5
 async def run(args: Namespace) -> int:
     if (args.state is None) == (args.states is None):
         args.usage_error("give either STATES or --state")
+    if args.state is not None and (args.format or args.sample):
+        args.usage_error("--format and --sample are for STATES; one --state is answered as JSON")
+    if args.output and args.output.exists() and not args.output.is_file():
+        args.usage_error("-o needs an ordinary file; without it, the answers go to standard output")
     questions = read_questions(args.questions)
     if args.output:
         check_output(args.output, args.states, args.questions)

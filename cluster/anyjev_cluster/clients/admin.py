@@ -11,8 +11,8 @@ from anyjev_core.profile import Profile
 
 
 class Admin:
-    def __init__(self, url: str | None, api_key: str | None = None) -> None:
-        self._http = HttpTransport(cluster_url(url), api_key, timeout=None)
+    def __init__(self, url: str | None) -> None:
+        self._http = HttpTransport(cluster_url(url), api_key=None, timeout=None)
 
     async def __aenter__(self) -> Self:
         return self

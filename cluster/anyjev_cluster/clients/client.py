@@ -1,5 +1,6 @@
 """The typed client, in an asynchronous and a blocking form."""
 
+import os
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable
@@ -11,7 +12,7 @@ from typing import Self, Unpack
 from anyio.from_thread import start_blocking_portal
 
 from anyjev_cluster.clients.caller import Caller, Overrides, Questions
-from anyjev_cluster.clients.ordered import check_concurrency, in_order
+from anyjev_cluster.clients.ordered import check_many, in_order
 from anyjev_core.messages import DEFAULT_MODEL_NAME, DecideResponse
 from anyjev_core.questions import Content
 
@@ -76,10 +77,11 @@ class Client:
         self._portal = resources.enter_context(start_blocking_portal())
         resources.callback(self._portal.call, self._portal.stop, True)
         resources.callback(self._portal.call, self._caller.aclose)
-        self._close = weakref.finalize(self, resources.close)
+        self._process = process = os.getpid()
+        self._close = weakref.finalize(self, lambda: resources.close() if os.getpid() == process else None)
 
     def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
-        future = self._portal.start_task_soon(self._caller.decide, state, questions, overrides, False)
+        future = self._start(state, questions, overrides, patient=False)
         try:
             return future.result()
         finally:
@@ -95,11 +97,11 @@ class Client:
     ) -> Generator[DecideResponse, None, None]:
         """See `AsyncClient.decide_many`."""
         # `states` is read here and not in the client's thread: it may be a cursor that is bound to this one.
-        check_concurrency(concurrency)
+        check_many(states, concurrency)
         started: deque[Future[DecideResponse]] = deque()
         try:
             for state in states:
-                started.append(self._portal.start_task_soon(self._caller.decide, state, questions, overrides))
+                started.append(self._start(state, questions, overrides, patient=True))
                 if len(started) == concurrency:
                     yield started[0].result()
                     started.popleft()
@@ -118,3 +120,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _start(
+        self, state: Content, questions: Questions, overrides: Overrides, patient: bool
+    ) -> Future[DecideResponse]:
+        if os.getpid() != self._process:
+            raise RuntimeError("a Client does not survive a fork; make a new one in this process")
+        return self._portal.start_task_soon(self._caller.decide, state, questions, overrides, patient)

@@ -55,7 +55,8 @@ class HttpTransport:
         except ValueError:
             raise SetupError(f"the cluster's URL must look like {DEFAULT_URL}") from None
         self._url = str(base).rstrip("/")
-        self._session: aiohttp.ClientSession | None = None  # It can only be made inside an event loop.
+        self._session: aiohttp.ClientSession | None = None  # It belongs to one event loop.
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._options: dict[str, Any] = {
             "headers": {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=10),
@@ -66,7 +67,9 @@ class HttpTransport:
         return await self.request("POST", "/v1/systemone", body)
 
     async def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
-        self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **self._options)
+        if self._session is None or self._session.closed or self._loop is not asyncio.get_running_loop():
+            self._loop = asyncio.get_running_loop()
+            self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **self._options)
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         try:
             async with self._session.request(method, self._url + path, data=data, params=query) as response:

@@ -1,7 +1,7 @@
 """Many calls at once, with their results in the order of their inputs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import islice
 from threading import Thread
@@ -18,7 +18,7 @@ async def in_order(
 
     With `blocking`, the items come from something like a pipe, and results do not wait for the next one.
     """
-    check_concurrency(concurrency)
+    check_many(items, concurrency)
     room = asyncio.Semaphore(concurrency)
     started: asyncio.Queue[asyncio.Future[R] | None] = asyncio.Queue()
 
@@ -64,6 +64,8 @@ async def _next(items: Iterator[T], blocking: bool) -> list[T]:
     return await asyncio.wrap_future(found)
 
 
-def check_concurrency(concurrency: int) -> None:
+def check_many(items: object, concurrency: int) -> None:
+    if isinstance(items, str | Mapping):
+        raise TypeError("this takes many states; put a single one in a list")
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")

@@ -1,6 +1,7 @@
 """The records of a delimited file, one bad one apart from the next."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -33,15 +34,21 @@ def records(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Record
     while True:
         taken.clear()
         try:
-            reader = csv.reader(iter(next_line, None), delimiter=delimiter, skipinitialspace=True, strict=True)
-            if (values := next(reader, None)) is None:
+            if (values := _first_record(iter(next_line, None), delimiter)) is None:
                 return
             yield Record(taken[0][0], values)
         except csv.Error:
             again.extendleft(reversed(taken[1:]))
-            number, line = taken[0]
-            yield Record(
-                number,
-                line.rstrip("\n").split(delimiter),
-                'has a stray quote; inside quotes, write " as ""',
-            )
+            yield _mended(*taken[0], delimiter)
+
+
+def _first_record(lines: Iterable[str], delimiter: str) -> list[str] | None:
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), None)
+
+
+def _mended(number: int, line: str, delimiter: str) -> Record:
+    """A space after a closing quote is a harmless slip. Anything else is a problem."""
+    try:
+        return Record(number, _first_record([re.sub(f'" +(?=[{delimiter}]|$)', '"', line)], delimiter) or [])
+    except csv.Error:
+        return Record(number, line.rstrip("\n").split(delimiter), 'has a stray quote; inside quotes, write " as ""')

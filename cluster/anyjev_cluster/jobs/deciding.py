@@ -2,12 +2,13 @@
 
 import hashlib
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Iterable
-from contextlib import aclosing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -59,14 +60,16 @@ class DecideJob:
         if isinstance(source, Path) and (source.is_file() or not source.exists()):
             return await self._run_file(source)
         if not (args.output or args.sample or args.format in ("csv", "tsv")):
-            rows = open_states(source, args.state_column, args.encoding, self._name)
+            with _interruptible():
+                rows = open_states(source, args.state_column, args.encoding, self._name)
             return await self._answer(rows, None, self._writer(rows, []), None)
         # These need the input twice, and a pipe gives it once.
         with (
             tempfile.NamedTemporaryFile() as copy,
             open(source, "rb", closefd=isinstance(source, Path)) as pipe,
         ):
-            shutil.copyfileobj(pipe, copy)
+            with _interruptible():
+                shutil.copyfileobj(pipe, copy)
             copy.flush()
             return await self._run_file(Path(copy.name))
 
@@ -163,6 +166,8 @@ class DecideJob:
         say(f"Answered {tally.rows - tally.failed} of {tally.rows} rows.")
         if tally.labelled:
             say(f"{tally.right} of the {tally.labelled} labelled rows are right; `eval` tells more.")
+        elif self._args.label_column:
+            say(f"No row has a usable label under {self._args.label_column!r}.")
         return 1 if tally.failed else 0
 
     def _count(self, tally: Checkpoint, row: Row, outcome: DecideResponse | str) -> None:

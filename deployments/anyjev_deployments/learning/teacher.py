@@ -90,7 +90,7 @@ class Teacher:
         (entry,) = await self._store.read([key])
         if entry.samples < wanted.stop or entry.version != (profile.version if profile else None):
             return
-        if not await self._store.lease(key, _LEASE_S):
+        if not await self._store.lease(key, entry.version, _LEASE_S):
             return
         packed = await self._store.samples(key, wanted.start, wanted.stop)
         if len(packed) < len(wanted):

@@ -20,6 +20,11 @@ class Cost(NamedTuple):
     """Paid once on each replica that reads any of them."""
     own_tokens: int
 
+    @property
+    def work(self) -> int:
+        """Of one shard whose prefix is already paid for."""
+        return self.own_tokens + self.prefix_tokens // _PREFIX_DISCOUNT
+
 
 def cost_of(shard: Shard) -> Cost:
     question, state = shard.question, len(shard.state)
@@ -33,7 +38,6 @@ def cost_of(shard: Shard) -> Cost:
         prefix, shared, own = (question, shard.state), state + asked, options
     else:
         prefix, shared, own = (question, shard.rotation), asked + options, state
-    own += shared // _PREFIX_DISCOUNT
     return Cost(hash(prefix), shared // _CHARACTERS_A_TOKEN, own // _CHARACTERS_A_TOKEN + _TEMPLATE_TOKENS)
 
 

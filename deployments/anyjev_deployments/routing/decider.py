@@ -113,7 +113,7 @@ class Decider:
         work = sum({cost.prefix: cost.prefix_tokens for cost, _ in costs}.values())
         likely = float(work)
         for cost, policy in costs:
-            work += (full := cost.own_tokens * len(policy.rotations))
+            work += (full := cost.work * len(policy.rotations))
             likely += full if policy.threshold is None else full * _STOPPED_SHARE
         if work > (limit := self._settings.limits.work_tokens):
             raise TooLargeError(

@@ -59,8 +59,8 @@ class Store(Protocol):
     async def sweep(self, now: float, most: int) -> None:
         """Delete the entries that have expired, then those next to expire until `most` are left."""
 
-    async def lease(self, key: str, seconds: float) -> bool:
-        """True for only one caller, until that many seconds have passed or a profile is published."""
+    async def lease(self, key: str, version: int | None, seconds: float) -> bool:
+        """The right to work out what follows `version`. One caller gets it for that many seconds."""
 
     async def secret(self) -> bytes:
         """A random value that is the same for every router of this store."""

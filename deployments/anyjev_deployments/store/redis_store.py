@@ -54,7 +54,6 @@ if version ~= tonumber(ARGV[3]) then return {held[2] == ARGV[2] and 1 or 0, vers
 version = redis.call('INCR', P .. 'version')
 redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'keep', ARGV[4])
 if ARGV[5] == '1' then redis.call('UNLINK', P .. 'samples:' .. key, P .. 'seen:' .. key) end
-redis.call('DEL', P .. 'lease:' .. key)
 list()
 return {1, version}
 """
@@ -150,8 +149,8 @@ class RedisStore:
     async def sweep(self, now: float, most: int) -> None:
         await _ask(self._sweep(args=["", now, most]))
 
-    async def lease(self, key: str, seconds: float) -> bool:
-        return bool(await _ask(self._redis.set(f"{_PREFIX}lease:{key}", 1, nx=True, px=int(seconds * 1000))))
+    async def lease(self, key: str, version: int | None, seconds: float) -> bool:
+        return bool(await _ask(self._redis.set(f"{_PREFIX}lease:{key}:{version}", 1, nx=True, px=int(seconds * 1000))))
 
     async def secret(self) -> bytes:
         await _ask(self._redis.set(_PREFIX + "secret", secrets.token_bytes(32), nx=True))

@@ -117,9 +117,10 @@ class SqliteStore:
         query = f"DELETE {_EXPIRING} AND (expires_at <= ? OR key IN ({surplus}))"
         await self._run(lambda db: db.execute(query, [now, most]).rowcount)
 
-    async def lease(self, key: str, seconds: float) -> bool:
-        query, now = "UPDATE entries SET leased_until = ? WHERE key = ? AND leased_until <= ?", time.time()
-        return await self._run(lambda db: db.execute(query, [now + seconds, key, now]).rowcount > 0)
+    async def lease(self, key: str, version: int | None, seconds: float) -> bool:
+        query = "UPDATE entries SET leased_until = ? WHERE key = ? AND version IS ? AND leased_until <= ?"
+        now = time.time()
+        return await self._run(lambda db: db.execute(query, [now + seconds, key, version, now]).rowcount > 0)
 
     async def secret(self) -> bytes:
         return await self._run(lambda db: bytes(db.execute("SELECT secret FROM store").fetchone()[0]), write=False)
