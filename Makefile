@@ -4,7 +4,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/kubect
 # Ray starts a dozen Python processes, and each is several times slower without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-slow test-vllm lint k8s
+.PHONY: demo serve test test-slow test-vllm lint bench k8s
 INPUTS := pyproject.toml scripts/install.sh $(wildcard constraints/*.txt)
 
 demo: .venv/.has-engine
@@ -31,6 +31,9 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks.side_by_side $(ARGS)
 
 k8s: .venv/.has-dev
 	$(BIN)/python scripts/embed_configs.py

@@ -218,10 +218,7 @@ def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: P
     if error_gate := profile.label_fit.error_gate:
         accepted = served.probabilities.max(axis=-1) >= error_gate.threshold
         wrong = served.probabilities.argmax(axis=-1) != trace.labels
-        evaluation.accepted, evaluation.accepted_error = (
-            _share(accepted),
-            _share(wrong[accepted & trace.labelled]),
-        )
+        evaluation.accepted, evaluation.accepted_error = (_share(accepted), _share(wrong[accepted & trace.labelled]))
     if miss_gate := profile.label_fit.miss_gate:
         flagged = served.probabilities[:, 1] >= miss_gate.threshold
         evaluation.missed = _share(~flagged[trace.labels == 1])

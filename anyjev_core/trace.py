@@ -131,15 +131,7 @@ class Trace:
                 return _from_arrays(arrays)
         except ValidationError as error:
             raise FormatError(f"{path} is not a valid trace: {describe(problems_of(error, ['meta']))}") from None
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            EOFError,
-            EngineError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except (ValueError, TypeError, KeyError, EOFError, EngineError, zipfile.BadZipFile, zlib.error) as error:
             raise FormatError(f"{path} is not a valid trace: {error}") from None
 
 

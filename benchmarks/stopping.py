@@ -1,6 +1,6 @@
 """Rotations read and disagreement of each stopping rule, over random splits of a trace.
 
-python benchmarks/stopping.py TRACE.npz [--splits 20]
+python -m benchmarks.stopping TRACE.npz [--splits 20]
 """
 
 import argparse

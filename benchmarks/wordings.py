@@ -1,6 +1,6 @@
 """Compare prompt wordings on labelled rows, for choices and for yes/no.
 
-    python benchmarks/wordings.py TASK_FOLDER [--kind choice|noul] [--rows 60]
+    python -m benchmarks.wordings TASK_FOLDER [--kind choice|noul] [--rows 60]
 
 The folder holds `questions.json`, with one choice, and `train.jsonl`. Choices are read in two rotations.
 Yes/no items ask whether a row is about its own label or, for every other row, about a random other one.

@@ -30,9 +30,7 @@ def application(settings: Settings) -> Application:
     router = serve.deployment(
         name="router",
         **_size(
-            settings.routers,
-            settings.router_autoscaling,
-            lambda target: {"target_ongoing_requests": target or 64},
+            settings.routers, settings.router_autoscaling, lambda target: {"target_ongoing_requests": target or 64}
         ),
         graceful_shutdown_timeout_s=settings.limits.deadline_s,
         max_ongoing_requests=_NEVER_THE_LIMIT,

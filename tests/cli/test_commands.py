@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import subprocess
@@ -10,6 +11,7 @@ from support.servers import COMMAND, KEY, free_port
 from support.synthetic import choice, saved, simulated_trace
 
 from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.jobs import pace
 from anyjev_cluster.jobs.output import ResumableOutput
 from anyjev_core.profile import Profile
 from anyjev_core.trace import Trace
@@ -95,6 +97,22 @@ def test_an_output_that_was_edited_meanwhile_is_not_resumed(tmp_path):
     path.write_bytes(b"header\nedited row\n")
     assert ResumableOutput(path, "job", b"header\n").tally.rows == 0
     assert (tmp_path / "out.csv.bak").read_bytes() == b"header\nedited row\n"
+
+
+@pytest.mark.parametrize(("prompt_s", "expected"), [(60, 5), (0, 1)])
+async def test_the_pace_rises_while_answers_are_prompt_and_falls_otherwise(monkeypatch, prompt_s, expected):
+    monkeypatch.setattr(pace, "_PROMPT_S", prompt_s)
+    limiter, active, seen = pace.Pace(5), set(), []
+
+    async def request(number):
+        async with limiter.turn():
+            active.add(number)
+            seen.append(len(active))
+            await asyncio.sleep(0.001)
+            active.remove(number)
+
+    await asyncio.gather(*map(request, range(40)))
+    assert max(seen[10:]) == expected
 
 
 def test_record_resumes_and_reads_each_state_once(cli, pets, monkeypatch):

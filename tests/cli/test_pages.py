@@ -1,8 +1,9 @@
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
-from support.servers import KEY
+from support.servers import COMMAND, KEY
 from support.synthetic import saved, simulated_trace
 
 from anyjev_core import Choice
@@ -43,10 +44,10 @@ def test_the_console(cluster, page):
     assert all(url.startswith(cluster.url) for url in requested)
 
 
-def test_the_evaluation_page(run, page, tmp_path):
+def test_the_evaluation_page(page, tmp_path):
     question = Choice(instructions=MARKUP, criteria={MARKUP: None, "x": None, "y": None})
     trace = saved(replace(simulated_trace(200, options=3), question=question), tmp_path / "t.npz")
-    assert run("eval", "--trace", trace, "--html", tmp_path / "page.html").status == 0
+    subprocess.run([COMMAND, "eval", "--trace", trace, "--html", tmp_path / "page.html"], check=True)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto((tmp_path / "page.html").as_uri())

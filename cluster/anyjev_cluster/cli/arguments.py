@@ -40,12 +40,7 @@ def _serve(command: Parser) -> None:
     add("--host", help="default: 127.0.0.1; any other needs ANYJEV_API_KEYS or --allow-no-key")
     add("--port", type=int, help="default: 8000")
     add("--redis-url", metavar="URL", help="share profiles through Redis (or ANYJEV_REDIS_URL)")
-    add(
-        "--data-dir",
-        type=Path,
-        metavar="DIR",
-        help="for the SQLite store (default: ~/.local/share/anyjev-cluster)",
-    )
+    add("--data-dir", type=Path, metavar="DIR", help="for the SQLite store (default: ~/.local/share/anyjev-cluster)")
     add("--ray-address", metavar="ADDR", help="join this Ray cluster and do not start one")
     add("--allow-no-key", action="store_true", help="serve other machines without an API key")
 
@@ -55,19 +50,9 @@ def _decide(command: Parser) -> None:
     _states(command, required=True, hint="; - is standard input")
     add("--state", metavar="TEXT", help="one state, in place of STATES")
     add("-o", "--output", type=Path, metavar="FILE", help=".csv, .tsv or .jsonl; an interrupted run resumes")
-    add(
-        "--format",
-        choices=["csv", "tsv", "jsonl"],
-        help="default: by the output's name, or else like the input",
-    )
-    add(
-        "--rotations",
-        type=_rotations,
-        default="auto",
-        metavar="auto|all|N",
-        help="N is faster, and less accurate",
-    )
-    add("--concurrency", type=_count, default=16, metavar="N", help="requests at once (default: 16)")
+    add("--format", choices=["csv", "tsv", "jsonl"], help="default: by the output's name, or else like the input")
+    add("--rotations", type=_rotations, default="auto", metavar="auto|all|N", help="N is faster, and less accurate")
+    add("--concurrency", type=_count, default=16, metavar="N", help="most requests at once (default: 16)")
     _cluster(command)
 
 
@@ -81,30 +66,11 @@ def _calibrate(command: Parser) -> None:
     add = command.add_argument
     _recording(command, required=False)
     add("--rule", choices=["shrinking", "paper"], default="shrinking", help="the stopping rule")
-    add(
-        "--prior-strength",
-        type=_strength,
-        metavar="auto|A",
-        help="the prior's exponent; auto uses labels if any",
-    )
+    add("--prior-strength", type=_strength, metavar="auto|A", help="the prior's exponent; auto uses labels if any")
     add("--epsilon", type=_rate, metavar="E", help="allowed disagreement with the full read (default: 0.01)")
-    add(
-        "--max-error",
-        type=_rate,
-        metavar="E",
-        help="certify a gate: accepted answers are wrong at most this often",
-    )
-    add(
-        "--max-miss",
-        type=_rate,
-        metavar="M",
-        help="for a noul: certify a threshold that misses at most this share",
-    )
-    add(
-        "--search-layouts",
-        action="store_true",
-        help="use the cheapest prompt layout that labels show is no worse",
-    )
+    add("--max-error", type=_rate, metavar="E", help="certify a gate: accepted answers are wrong at most this often")
+    add("--max-miss", type=_rate, metavar="M", help="for a noul: certify a threshold that misses at most this share")
+    add("--search-layouts", action="store_true", help="use the cheapest prompt layout that labels show is no worse")
     add("--margin", type=_rate, metavar="M", help="accuracy that a cheaper layout may lose (default: 0.03)")
     add("-o", "--output", type=Path, metavar="PROFILE.json", help="write the profile and do not publish it")
 
@@ -141,21 +107,11 @@ def _profiles(command: Parser) -> None:
 
 def _states(command: Parser, required: bool, hint: str = "") -> None:
     add = command.add_argument
-    add(
-        "--questions",
-        type=Path,
-        required=required,
-        metavar="FILE",
-        help="a request's questions, as JSON or YAML",
-    )
+    add("--questions", type=Path, required=required, metavar="FILE", help="a request's questions, as JSON or YAML")
     add("states", type=Path, nargs="?", metavar="STATES", help=f"CSV, TSV or JSON Lines{hint}")
     add("--state-column", default="state", metavar="NAME", help="default: state")
     add("--label-column", metavar="NAME", help="the right answers (default: label, if there is one)")
-    add(
-        "--encoding",
-        type=_encoding,
-        help="of STATES (default: UTF-8, UTF-16 or Windows-1252, whichever fits)",
-    )
+    add("--encoding", type=_encoding, help="of STATES (default: UTF-8, UTF-16 or Windows-1252, whichever fits)")
     add("--sample", type=_count, metavar="N", help="use N rows drawn at random")
 
 

@@ -39,12 +39,7 @@ class AsyncClient:
         return await self._caller.decide(state, questions, overrides, patient=False)
 
     def decide_many(
-        self,
-        states: Iterable[Content],
-        questions: Questions,
-        *,
-        concurrency: int = 16,
-        **overrides: Unpack[Overrides],
+        self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
     ) -> AsyncGenerator[DecideResponse, None]:
         """A response for each state, in order. It waits out a full queue, and raises any other error at the
         position of its state."""
@@ -88,12 +83,7 @@ class Client:
             future.cancel()  # after Ctrl-C, so that the cluster stops too
 
     def decide_many(
-        self,
-        states: Iterable[Content],
-        questions: Questions,
-        *,
-        concurrency: int = 16,
-        **overrides: Unpack[Overrides],
+        self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
     ) -> Generator[DecideResponse, None, None]:
         """See `AsyncClient.decide_many`."""
         # `states` is read here and not in the client's thread: it may be a cursor that is bound to this one.

@@ -8,7 +8,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -21,15 +21,10 @@ from anyjev_cluster.files.labels import LabelReader
 from anyjev_cluster.files.states import STANDARD_INPUT, Row, StatesFile, open_states
 from anyjev_cluster.jobs.examples import draw
 from anyjev_cluster.jobs.output import Checkpoint, ResumableOutput
+from anyjev_cluster.jobs.pace import Pace
 from anyjev_cluster.terminal import progress, say
 from anyjev_core.canonical import canonical
-from anyjev_core.errors import (
-    DeadlineError,
-    FormatError,
-    InvalidRequestError,
-    TooLargeError,
-    TooManyTokensError,
-)
+from anyjev_core.errors import DeadlineError, FormatError, InvalidRequestError, TooLargeError, TooManyTokensError
 from anyjev_core.messages import DecideResponse
 from anyjev_core.questions import Question
 from anyjev_core.trace import UNLABELLED
@@ -46,6 +41,7 @@ class DecideJob:
         self._questions = questions
         self._caller = caller
         self._overrides = overrides
+        self._pace = Pace(args.concurrency)
         self._name = "standard input" if str(args.states) == "-" else str(args.states)
         (self._first_id, first), *others = questions.items()
         if args.label_column and others:
@@ -64,10 +60,7 @@ class DecideJob:
                 rows = open_states(source, args.state_column, args.encoding, self._name)
             return await self._answer(rows, None, self._writer(rows, []), None)
         # These need the input twice, and a pipe gives it once.
-        with (
-            tempfile.NamedTemporaryFile() as copy,
-            open(source, "rb", closefd=isinstance(source, Path)) as pipe,
-        ):
+        with tempfile.NamedTemporaryFile() as copy, open(source, "rb", closefd=isinstance(source, Path)) as pipe:
             with _interruptible():
                 shutil.copyfileobj(pipe, copy)
             copy.flush()
@@ -107,10 +100,8 @@ class DecideJob:
             args.model,
         )
         digest.update(repr(shaping).encode())
-        output, finished = (
-            ResumableOutput(args.output, digest.hexdigest(), (mark + writer.header).encode()),
-            False,
-        )
+        output = ResumableOutput(args.output, digest.hexdigest(), (mark + writer.header).encode())
+        finished = False
         try:
             status = await self._answer(islice(rows, output.tally.rows, None), total, writer, output)
             finished = True
@@ -131,13 +122,15 @@ class DecideJob:
     async def _decide(self, row: Row) -> tuple[Row, DecideResponse | str]:
         if row.problem:
             return row, f"line {row.line} {row.problem}"
-        for _ in range(2):  # A deadline may have passed because of the rows around it.
-            with suppress(DeadlineError):
-                try:
+        for _ in range(3):  # A deadline may have passed because of the rows around it.
+            try:
+                async with self._pace.turn():
                     return row, await self._caller.decide(row.state, self._questions, self._overrides)
-                except _ROW_ERRORS as error:
-                    return row, f"line {row.line} was refused: {error}"
-        raise DeadlineError(f"line {row.line} passed the cluster's deadline twice; lower --concurrency")
+            except _ROW_ERRORS as error:
+                return row, f"line {row.line} was refused: {error}"
+            except DeadlineError:
+                continue
+        raise DeadlineError(f"line {row.line} keeps passing the deadline; raise limits.deadline_s or lower --rotations")
 
     async def _answer(
         self,

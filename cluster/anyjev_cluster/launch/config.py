@@ -55,11 +55,7 @@ def load_config(
             raise SetupError(f"{path} is not valid YAML") from None
     document = parse_section(ServeConfig, document).model_dump()
     args = document["applications"][0]["args"]
-    for section, flags in (
-        (document["http_options"], http),
-        (args["models"][0], model),
-        (args["store"], store),
-    ):
+    for section, flags in ((document["http_options"], http), (args["models"][0], model), (args["store"], store)):
         section.update({key: value for key, value in (flags or {}).items() if value is not None})
     # Ray's workers have another home and may have another working folder.
     args["store"]["data_dir"] = Path(args["store"]["data_dir"]).expanduser().absolute()

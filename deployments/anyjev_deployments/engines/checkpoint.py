@@ -51,11 +51,7 @@ def fetch(model: str, revision: str | None = None, on_download: Callable[[], Non
 def _snapshot(model: str, revision: str | None, cached_only: bool) -> Path:
     return Path(
         snapshot_download(
-            model,
-            revision=revision,
-            allow_patterns=_NEEDED,
-            ignore_patterns=_UNNEEDED,
-            local_files_only=cached_only,
+            model, revision=revision, allow_patterns=_NEEDED, ignore_patterns=_UNNEEDED, local_files_only=cached_only
         )
     )
 

@@ -84,25 +84,13 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
         return await catalogue.show(call.request.path_params["key"])
 
     @route(
-        "PUT",
-        "/v1/profiles/{key}",
-        takes=PublishRequest,
-        gives=ProfileEntry,
-        errors=(404, 409, 503),
-        access="admin",
+        "PUT", "/v1/profiles/{key}", takes=PublishRequest, gives=ProfileEntry, errors=(404, 409, 503), access="admin"
     )
     async def publish_profile(call: Call) -> ProfileEntry:
         """Publish a new version, if the current one is still `replaces`."""
         return await catalogue.publish(call.request.path_params["key"], call.body)
 
-    @route(
-        "PATCH",
-        "/v1/profiles/{key}",
-        takes=FreezeRequest,
-        gives=ProfileEntry,
-        errors=(404, 503),
-        access="admin",
-    )
+    @route("PATCH", "/v1/profiles/{key}", takes=FreezeRequest, gives=ProfileEntry, errors=(404, 503), access="admin")
     async def freeze_profile(call: Call) -> ProfileEntry:
         """Turn learning and audits off or on for one question."""
         return await catalogue.freeze(call.request.path_params["key"], call.body.frozen)

@@ -7,15 +7,7 @@ from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
 from anyjev_core.errors import InvalidRequestError, TooLargeError
 from anyjev_core.identity import profile_key
-from anyjev_core.messages import (
-    Cost,
-    DecideRequest,
-    DecideResponse,
-    Overrides,
-    TraceRequest,
-    TraceResponse,
-    Usage,
-)
+from anyjev_core.messages import Cost, DecideRequest, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
 from anyjev_core.rotations import full_read
 from anyjev_core.stopping import Policy
 from anyjev_deployments.learning.learner import Learner
@@ -35,12 +27,7 @@ _STOPPED_SHARE = 0.25  # of its rotations, roughly, that a certified decision re
 
 class Decider:
     def __init__(
-        self,
-        settings: Settings,
-        models: Models,
-        profiles: ProfileCache,
-        learner: Learner,
-        telemetry: Telemetry,
+        self, settings: Settings, models: Models, profiles: ProfileCache, learner: Learner, telemetry: Telemetry
     ) -> None:
         self._settings = settings
         self._models = models

@@ -106,15 +106,7 @@ class RedisStore:
     async def read(self, keys: Sequence[str]) -> list[Entry]:
         rows = await _ask(self._read(args=keys)) if keys else []
         return [
-            Entry(
-                key,
-                profile or None,
-                int(version or 0) or None,
-                frozen == b"1",
-                progress or None,
-                int(rev or 0),
-                n,
-            )
+            Entry(key, profile or None, int(version or 0) or None, frozen == b"1", progress or None, int(rev or 0), n)
             for key, (profile, version, frozen, progress, rev, n) in zip(keys, rows, strict=True)
         ]
 
