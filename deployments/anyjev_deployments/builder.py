@@ -19,6 +19,7 @@ from anyjev_deployments.settings import Autoscaling, ModelSettings, Settings
 _QUIET = {"enable_access_log": False}  # It costs as much CPU as the rest of a call.
 _NEVER_THE_LIMIT = 10_000  # calls at once; the router's own queue does the limiting
 _DRAIN_S = 10  # A replica's unfinished shards are then read elsewhere.
+_TARGET_REQUESTS = 64
 _TARGET_TOKENS = 16_384  # two full steps of a GPU engine
 
 
@@ -29,9 +30,7 @@ def application(settings: Settings) -> Application:
         raise SetupError("a Ray cluster of several nodes needs Redis: give --redis-url or store.redis_url")
     router = serve.deployment(
         name="router",
-        **_size(
-            settings.routers, settings.router_autoscaling, lambda target: {"target_ongoing_requests": target or 64}
-        ),
+        **_size(settings.routers, settings.router_autoscaling, _request_policy),
         graceful_shutdown_timeout_s=settings.limits.deadline_s,
         max_ongoing_requests=_NEVER_THE_LIMIT,
         ray_actor_options={"num_cpus": 0, "resources": settings.router_resources},
@@ -66,6 +65,10 @@ def _replicas(model: ModelSettings) -> Application:
         logging_config=_QUIET,
     )
     return deployment(Replica).bind(model.model_copy(update={"gpus": gpus}))
+
+
+def _request_policy(target: float | None) -> dict[str, Any]:
+    return {"target_ongoing_requests": target or _TARGET_REQUESTS}
 
 
 def _token_policy(target: float | None) -> dict[str, Any]:

@@ -77,7 +77,8 @@ def _wait_until_running(config: ServeConfig) -> None:
         messages = "\n".join([status.message, *(part.message for part in status.deployments.values())])
         if status.status == ApplicationStatus.DEPLOY_FAILED:
             kind, text = (_LAST_ERROR.findall(messages) or [("SetupError", " ".join(messages.split()))])[-1]
-            raise SetupError(text if kind == "SetupError" else f"the application did not start: {kind}: {text}")
+            unforeseen = f"the application did not start: {kind}: {text} (Ray's logs have the rest)"
+            raise SetupError(text if kind == "SetupError" else unforeseen)
         if time.monotonic() - reported > _REPORT_EVERY_S:
             reported = time.monotonic()
             waiting = " (waiting for free GPUs)" if "to be scheduled" in messages else ""
