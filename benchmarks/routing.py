@@ -163,14 +163,14 @@ def scaling(bench):
 
 
 def overload(bench):
-    """Five times the load that the engine can take, twice over, to show that memory stays flat."""
+    """Five times the load that the engine can take, twice, to show that memory stays flat. All requests cost alike."""
     with bench.application(step_s=0.005, shard_s=0.025, batch_tokens=256):
         (router,) = [p for p in psutil.Process().children(recursive=True) if ":anyjev:router" in " ".join(p.cmdline())]
-        report("peak", peak := bench.drive(16))
+        report("peak", peak := bench.drive(4, rotations=4))
         for _ in range(2):
             report(
                 "5 times the peak",
-                bench.drive(rate=5 * peak["a second"]) | {"router MB": router.memory_info().rss >> 20},
+                bench.drive(rate=5 * peak["a second"], rotations=4) | {"router MB": router.memory_info().rss >> 20},
             )
 
 

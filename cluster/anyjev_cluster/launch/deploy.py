@@ -50,6 +50,7 @@ def deployed(config: ServeConfig, own_ray: bool, allow_no_key: bool) -> Iterator
         yield f"http://{shown}:{port}{app.route_prefix.rstrip('/')}"
     finally:
         if own_ray:
+            ray._private.worker._worker_logs_enabled = False  # or Ray reports Serve's own exit as a failure
             serve.shutdown()  # Unlike `delete`, it lets the routers finish before the replicas go.
         else:
             with suppress(TimeoutError):  # Serve goes on deleting it.
