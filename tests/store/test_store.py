@@ -96,6 +96,13 @@ async def test_routers_share_one_secret(stores):
     assert len(first) == 32
 
 
+async def test_routers_can_open_a_new_sqlite_file_together(tmp_path):
+    for attempt in range(30):
+        stores = [open_store(StoreSettings(data_dir=tmp_path / str(attempt))) for _ in range(3)]
+        assert len(set(await asyncio.gather(*(store.secret() for store in stores)))) == 1
+        await asyncio.gather(*(store.close() for store in stores))
+
+
 async def test_a_newer_sqlite_file_is_left_alone(tmp_path):
     sqlite3.connect(tmp_path / "store.sqlite3").execute("PRAGMA user_version = 2").connection.close()
     before = (tmp_path / "store.sqlite3").read_bytes()

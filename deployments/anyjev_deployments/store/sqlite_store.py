@@ -149,10 +149,23 @@ class SqliteStore:
         if found > _FORMAT:
             db.close()
             raise sqlite3.DatabaseError(f"it has format {found} and this release reads {_FORMAT}; upgrade")
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
+        _use_write_ahead_log(db)
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
         db.executescript(_SCHEMA)
         db.execute("INSERT OR IGNORE INTO store VALUES (1, 0, ?)", [secrets.token_bytes(32)])
         return db
+
+
+def _use_write_ahead_log(db: Db) -> None:
+    """When two routers open a new file together, SQLite refuses this to one of them and does not wait."""
+    for tries_left in reversed(range(100)):
+        try:
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
+                raise
+            time.sleep(0.02)
 
 
 def _create(db: Db, key: str) -> None:
