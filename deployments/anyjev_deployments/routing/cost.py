@@ -1,6 +1,6 @@
 """Estimates of a shard's tokens. A router has no tokenizer, and these steer only placement and limits."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from anyjev_core.canonical import CanonicalQuestion
@@ -39,6 +39,11 @@ def cost_of(shard: Shard) -> Cost:
     else:
         prefix, shared, own = (question, shard.rotation), asked + options, state
     return Cost(hash(prefix), shared // _CHARACTERS_A_TOKEN, own // _CHARACTERS_A_TOKEN + _TEMPLATE_TOKENS)
+
+
+def distinct_prefix_tokens(costs: Iterable[Cost]) -> int:
+    """What one replica pays for the prefixes of these shards, each once."""
+    return sum({cost.prefix: cost.prefix_tokens for cost in costs}.values())
 
 
 def could_exceed(state: str, question: CanonicalQuestion, tokens: int) -> bool:

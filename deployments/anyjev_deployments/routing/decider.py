@@ -11,7 +11,7 @@ from anyjev_core.messages import Cost, DecideRequest, DecideResponse, Overrides,
 from anyjev_core.rotations import full_read
 from anyjev_core.stopping import Policy
 from anyjev_deployments.learning.learner import Learner
-from anyjev_deployments.routing.cost import cost_of, could_exceed
+from anyjev_deployments.routing.cost import cost_of, could_exceed, distinct_prefix_tokens
 from anyjev_deployments.routing.decision import Decision
 from anyjev_deployments.routing.dispatcher import Dispatcher
 from anyjev_deployments.routing.models import Models
@@ -97,7 +97,7 @@ class Decider:
     ) -> AsyncIterator[None]:
         """Refuse a request that is past a limit, before any of it reaches the model."""
         costs = [(cost_of(subject.shards([0])[0]), policy) for subject, policy in reads]
-        work = sum({cost.prefix: cost.prefix_tokens for cost, _ in costs}.values())
+        work = distinct_prefix_tokens(cost for cost, _ in costs)
         likely = float(work)
         for cost, policy in costs:
             work += (full := cost.work * len(policy.rotations))

@@ -14,7 +14,7 @@ from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, Unavai
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.readout import usable
 from anyjev_deployments.routing.backlog import Backlog, Ticket
-from anyjev_deployments.routing.cost import cost_of
+from anyjev_deployments.routing.cost import cost_of, distinct_prefix_tokens
 from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave
@@ -193,8 +193,8 @@ class Dispatcher:
                 ticket.outcome.set_result(outcome)
 
     def _wave(self, call: _Call) -> Wave:
-        prefixes = {ticket.cost.prefix: ticket.cost.prefix_tokens for ticket in call.tickets}
-        tokens = sum(prefixes.values()) + sum(ticket.cost.own_tokens for ticket in call.tickets)
+        costs = [ticket.cost for ticket in call.tickets]
+        tokens = distinct_prefix_tokens(costs) + sum(cost.own_tokens for cost in costs)
         waiting = (self._live.tokens + self._background.tokens) / len(self._replicas())
         return Wave([ticket.shard for ticket in call.tickets], self._id, tokens, waiting)
 
