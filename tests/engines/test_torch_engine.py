@@ -111,6 +111,26 @@ async def test_a_cancelled_read_is_not_computed(tiny):
     assert len(passes) < 20
 
 
+async def test_short_prompts_pass_a_long_one_but_not_for_ever(tiny):
+    engine, passes = engine_for(tiny(), batch_tokens=512), []
+    run = engine.passes.run
+    engine.passes.run = lambda jobs: (passes.append(len(jobs)), run(jobs))
+    long = asyncio.create_task(engine.read([Shard("word " * 3900, NOUL, 0)]))
+    while not passes:
+        await asyncio.sleep(0)
+    await engine.read([Shard("Short.", NOUL, 0)])
+    assert not long.done()
+
+    async def keep_asking(caller):
+        for number in range(100):
+            if long.done():
+                return True
+            await engine.read([Shard(f"{caller} {number} " + "word " * 400, NOUL, 0)])
+        return False
+
+    assert all(await asyncio.gather(*map(keep_asking, range(4))))
+
+
 async def test_a_failed_pass_or_a_long_prompt_spoils_only_its_own_shards(tiny):
     folder = tiny()
     engine = engine_for(folder, max_prompt_tokens=200)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from anyjev_deployments.engines.chat import Tokens
+from anyjev_deployments.engines.last_layer import trim_last_layer
 from anyjev_deployments.engines.packed_attention import IMPLEMENTATION, Packing
 from anyjev_deployments.engines.prefix_tree import Node, PrefixTree
 from anyjev_deployments.engines.prompts import Prompt
@@ -41,6 +42,9 @@ class PlainPasses:
         job.computed_tokens = len(job.prompt)
         job.finish(self._model(input_ids=input_ids, use_cache=False, logits_to_keep=1).logits[0, -1])
 
+    def uncached_tokens(self, prompt: Prompt) -> int:
+        return len(prompt)
+
     def clear_cache(self) -> None:
         """There is none."""
 
@@ -57,6 +61,7 @@ class PackedPasses:
         self._pool = torch.empty((layers, 2, slots, heads, head_size), dtype=model.dtype, device=model.device)
         self._tree = PrefixTree(slots)
         self._model = model
+        self._trimmed = trim_last_layer(model)
         self._batch_tokens = batch_tokens
         # Larger blocks waste arithmetic on masked keys, and smaller ones waste kernel launches.
         self._block_tokens = 192 if model.device.type == "cpu" else 2048
@@ -66,13 +71,16 @@ class PackedPasses:
         """Advance the first of `jobs`, and as many more as fit."""
         nodes, answers = self._plan(jobs)
         packing = Packing(nodes, self._pool, self._block_tokens)
-        positions = [packing.last_token[leaf] for _, leaf, _ in answers]
+        ends = [packing.last_token[leaf] for _, leaf, _ in answers]
+        rows = torch.tensor(ends, dtype=torch.long, device=self._model.device)
+        for module in self._trimmed:
+            module.rows = rows
         try:
             logits = self._model(
                 input_ids=packing.input_ids,
                 position_ids=packing.position_ids,
                 use_cache=False,
-                logits_to_keep=torch.tensor(positions, dtype=torch.long, device=self._model.device),
+                logits_to_keep=rows,
                 packing=packing,
             ).logits[0]
         except BaseException:
@@ -81,6 +89,10 @@ class PackedPasses:
         for (job, _, own), row in zip(answers, logits, strict=True):
             job.finish(row)
             self._tree.remove(own)
+
+    def uncached_tokens(self, prompt: Prompt) -> int:
+        node, _ = self._tree.match(_runs(*prompt.segments))
+        return len(prompt) - node.start - len(node.tokens)
 
     def clear_cache(self) -> None:
         self._tree.clear()
@@ -94,7 +106,7 @@ class PackedPasses:
         room = self._batch_tokens
         for job in jobs:
             own = _runs(job.prompt.segments[-1])
-            runs = [run for segment in job.prompt.segments[:-1] for run in _runs(segment)] + own
+            runs = _runs(*job.prompt.segments[:-1]) + own
             node, covered = self._tree.match(runs)
             if covered == len(runs) and node not in nodes:
                 # The cache has keys and values but no logits, so the last run is computed again.
@@ -113,5 +125,5 @@ class PackedPasses:
         return nodes, answers
 
 
-def _runs(segment: Tokens) -> list[Tokens]:
-    return [segment[start : start + _RUN_TOKENS] for start in range(0, len(segment), _RUN_TOKENS)]
+def _runs(*segments: Tokens) -> list[Tokens]:
+    return [segment[at : at + _RUN_TOKENS] for segment in segments for at in range(0, len(segment), _RUN_TOKENS)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 from threading import Lock
 from typing import Any
 
@@ -106,15 +106,25 @@ class PromptBuilder:
     def _make_frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
         wording, labels, ending = self.wording, self._labels.of(question), self._noul_ending
         asked = wording.question_text(question)
-        options = wording.rotation_text(question, rotation, [label.text for label in labels])
+        options, *others = (
+            wording.rotation_text(question, shown, [label.text for label in labels]) for shown in (rotation, 0, 1)
+        )
         if question.kind != "noul":
             ending = self._choice_ending
             labels = [labels[position] for position in shown_order(len(labels), -rotation)]
         spellings, plain = tuple(label.ids for label in labels), self._chat.plain
+        if layout == "options-first":
+            before = plain(self._lead + asked + options + _PARAGRAPH + wording.opening)
+            return _Frame((self._bare_opening, before), (ending,), spellings)
+        # All rotations begin alike, with the first label or a noul's instructions, and share that too.
+        tokens = self._plain(options)
+        alike = _shared_length(tokens, *map(self._plain, others))
+        head, own = tokens[:alike], tokens[alike:] + ending
         if layout == "state-first":
-            return _Frame((self._opening,), (self._plain(asked), plain(options) + ending), spellings)
-        if layout == "question-first":
-            before = self._plain(self._lead + asked + wording.opening)
-            return _Frame((self._bare_opening, before), (plain(options) + ending,), spellings)
-        before = plain(self._lead + asked + options + _PARAGRAPH + wording.opening)
-        return _Frame((self._bare_opening, before), (ending,), spellings)
+            return _Frame((self._opening,), (self._plain(asked) + head, own), spellings)
+        before = self._plain(self._lead + asked + wording.opening)
+        return _Frame((self._bare_opening, before), (head, own), spellings)
+
+
+def _shared_length(*texts: Tokens) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))))

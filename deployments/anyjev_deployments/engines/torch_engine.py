@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import Any, Literal
 
 import psutil
@@ -34,7 +33,7 @@ class TorchArgs(Section):
 
 class TorchEngine(LanguageModelEngine):
     """Prompts of all calls wait in one queue. A thread runs one pass at a time over the front of it, so
-    cancelled work is dropped between passes."""
+    cancelled work is dropped between passes, and a short prompt need not wait for the end of a long one."""
 
     def __init__(self, settings: ModelSettings) -> None:
         args = parse_section(TorchArgs, settings.engine_args, "engine_args")
@@ -61,6 +60,8 @@ class TorchEngine(LanguageModelEngine):
         threads = args.threads or max(1, _cores() // settings.replicas)
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         self._queue: dict[Job, asyncio.Future[Outcome]] = {}
+        self._due: dict[Job, int] = {}
+        self._clock = 0  # tokens computed
         self._worker: asyncio.Task[None] | None = None
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Outcome]:
@@ -76,17 +77,31 @@ class TorchEngine(LanguageModelEngine):
                 self._queue.pop(job, None)
 
     async def _work(self) -> None:
-        while jobs := list(islice(self._queue, _MOST_JOBS_IN_A_PASS)):
-            failure = None
+        while jobs := self._next_jobs():
+            failure, before = None, sum(job.computed_tokens for job in jobs)
             try:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self.passes.run, jobs)
             except Exception as error:
                 failure = EngineError(f"the forward pass failed: {type(error).__name__}: {error}")
+            self._clock += sum(job.computed_tokens for job in jobs) - before
             for job in jobs:
                 # A failure falls on the jobs that had begun, and always on the first, so the queue moves.
                 outcome = job.reading or (failure if job.computed_tokens or job is jobs[0] else None)
                 if outcome and (waiter := self._queue.pop(job, None)) and not waiter.done():
                     waiter.set_result(outcome)
+
+    def _next_jobs(self) -> list[Job]:
+        """Soonest due first. One is due when it would end if it ran alone from its arrival, so none waits for ever.
+
+        Only between passes, which change the cache.
+        """
+        due = self._due
+        self._due = {job: due[job] if job in due else self._clock + self._whole_passes(job) for job in self._queue}
+        return sorted(self._queue, key=self._due.__getitem__)[:_MOST_JOBS_IN_A_PASS]
+
+    def _whole_passes(self, job: Job) -> int:
+        """Its tokens, rounded down so that short prompts keep their order, and each call ends before the next."""
+        return self.passes.uncached_tokens(job.prompt) // self.card.batch_tokens * self.card.batch_tokens
 
     async def check_health(self) -> None:
         """The model lives in this process, and a failed pass is reported to its callers."""

@@ -1,0 +1,31 @@
+"""Nothing reads the last layer's output but at the tokens where an answer begins."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class AnswerRowsOnly(nn.Module):
+    """Runs a module that treats each token alone on `rows` of a pass, and gives zeros for the rest."""
+
+    rows: torch.Tensor
+
+    def __init__(self, inner: nn.Module, width: int) -> None:
+        super().__init__()
+        self._inner = inner
+        self._width = width
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = inputs.new_zeros((*inputs.shape[:-1], self._width))
+        if len(self.rows):
+            outputs[:, self.rows] = self._inner(inputs[:, self.rows])
+        return outputs
+
+
+def trim_last_layer(model: Any) -> list[AnswerRowsOnly]:
+    """Wrap what follows the last attention. The caller sets each wrapper's `rows` before every pass."""
+    layer, width = model.model.layers[-1], model.config.hidden_size
+    layer.self_attn.o_proj = AnswerRowsOnly(layer.self_attn.o_proj, width)
+    layer.mlp = AnswerRowsOnly(layer.mlp, width)
+    return [layer.self_attn.o_proj, layer.mlp]
