@@ -11,6 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from anyjev_core.errors import SetupError
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.http.keys import Keys
+from anyjev_deployments.ingress import FetchOnlyTheBody
 from anyjev_deployments.metrics import export
 from anyjev_deployments.routing.service import Service
 from anyjev_deployments.serve_reader import ServeReader
@@ -30,7 +31,9 @@ class Router:
         self._exporter = asyncio.create_task(export(self._service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return make_app(self._service, self._keys)
+        app = make_app(self._service, self._keys)
+        app.add_middleware(FetchOnlyTheBody)
+        return app
 
     async def decide(self, body: dict[str, Any]) -> dict[str, Any]:
         """Takes and returns the bodies of `POST /v1/systemone`, and raises `anyjev_core`'s errors."""

@@ -22,6 +22,9 @@ class Shard:
     rotation: int
     layout: Layout = DEFAULT_LAYOUT
 
+    def __reduce__(self) -> tuple[object, ...]:  # A frozen dataclass's own way is several times slower.
+        return Shard, (self.state, self.question, self.rotation, self.layout)
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -31,6 +34,12 @@ class Reading:
     state_tokens: int = 0
     computed_tokens: int = 0
     """Those that no cache or other prompt supplied."""
+
+    def with_logprobs(self, logprobs: Floats) -> "Reading":
+        return Reading(logprobs, self.prompt_tokens, self.state_tokens, self.computed_tokens)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Reading, (self.logprobs, self.prompt_tokens, self.state_tokens, self.computed_tokens)
 
 
 Outcome = Reading | AnyJevError

@@ -42,6 +42,8 @@ spec:
                 - name: ANYJEV_ADMIN_KEYS
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: admin-keys, optional: true}
+                - name: RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH
+                  value: anyjev_deployments.ingress.proxy_middlewares
                 - name: HF_TOKEN
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: hf-token, optional: true}

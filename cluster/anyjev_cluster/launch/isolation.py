@@ -21,6 +21,7 @@ def keep_local(ray_home: Path) -> None:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Or Ray finds its address by way of a public one.
     os.environ["VLLM_HOST_IP"] = "127.0.0.1"
     os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.setdefault("RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH", "anyjev_deployments.ingress.proxy_middlewares")
 
     # Every Serve replica listens on all interfaces, and only the token guards that port. It is kept where
     # Ray looks for it, so that the person's own scripts can connect.

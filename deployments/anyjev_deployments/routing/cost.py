@@ -1,6 +1,6 @@
 """Estimates of a shard's tokens. A router has no tokenizer, and these steer only placement and limits."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from anyjev_core.canonical import CanonicalQuestion
@@ -39,6 +39,13 @@ def cost_of(shard: Shard) -> Cost:
     else:
         prefix, shared, own = (question, shard.rotation), asked + options, state
     return Cost(hash(prefix), shared // _CHARACTERS_A_TOKEN, own // _CHARACTERS_A_TOKEN + _TEMPLATE_TOKENS)
+
+
+def costs_of_rotations(shards: Sequence[Shard]) -> list[Cost]:
+    """For shards that differ in their rotation alone."""
+    if shards and shards[0].layout != "options-first":
+        return [cost_of(shards[0])] * len(shards)
+    return list(map(cost_of, shards))
 
 
 def distinct_prefix_tokens(costs: Iterable[Cost]) -> int:

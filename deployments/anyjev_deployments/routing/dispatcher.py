@@ -7,14 +7,14 @@ import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, UnavailableError
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.readout import usable
 from anyjev_deployments.routing.backlog import Backlog, Ticket
-from anyjev_deployments.routing.cost import cost_of, distinct_prefix_tokens
+from anyjev_deployments.routing.cost import costs_of_rotations, distinct_prefix_tokens
 from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave
@@ -84,10 +84,11 @@ class Dispatcher:
             return 0
         return self._card.parallel_shards * sum(replica not in self._calls for replica in self._replicas())
 
-    def submit(self, shards: Iterable[Shard], identity: ModelIdentity, background: bool = False) -> list[Ticket]:
-        """Each ticket's `outcome` gets a value. `withdraw` those that turn out not to be needed."""
+    def submit(self, shards: Sequence[Shard], identity: ModelIdentity, background: bool = False) -> list[Ticket]:
+        """Rotations of one decision. Each ticket's `outcome` gets a value: `withdraw` those no longer needed."""
         loop = asyncio.get_running_loop()
-        tickets = [Ticket(shard, cost_of(shard), identity, loop.create_future()) for shard in shards]
+        pairs = zip(shards, costs_of_rotations(shards), strict=True)
+        tickets = [Ticket(shard, cost, identity, loop.create_future()) for shard, cost in pairs]
         for ticket in tickets:
             (self._background if background else self._live).add(ticket)
         self._flush_soon()
@@ -214,6 +215,6 @@ class Dispatcher:
                 "`revision` and `dtype` in the config"
             )
         try:
-            return replace(outcome, logprobs=usable(outcome.logprobs, (len(ticket.shard.question.options),)))
+            return outcome.with_logprobs(usable(outcome.logprobs, (len(ticket.shard.question.options),)))
         except EngineError as error:
             return error

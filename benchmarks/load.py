@@ -1,0 +1,75 @@
+"""A load generator that costs as little as it can, since it shares its cores with the cluster."""
+
+import asyncio
+import itertools
+import json
+import time
+from collections import Counter
+
+import aiohttp
+import numpy as np
+import psutil
+import uvloop
+
+from benchmarks.common import percentiles
+
+_WARMING_S = 2
+_ROLES = {"proxy": "ProxyActor", "router": ":router", "replicas": ":replica"}
+
+
+def processes(role):
+    return [child for child in psutil.Process().children(recursive=True) if _ROLES[role] in " ".join(child.cmdline())]
+
+
+def _cpu_seconds():
+    return {role: sum(sum(process.cpu_times()[:2]) for process in processes(role)) for role in _ROLES}
+
+
+def drive(url, question, seconds, callers=0, rate=0, rotations="auto"):
+    """A closed loop of `callers`, or `rate` requests a second however slow the answers are.
+
+    The states are 0, 1, 2 and so on, which the replay engine takes as rows of its trace.
+    """
+    results, rows = [], itertools.count()
+    request = {"model": "jev-latest", "questions": {"q": question}, "x_anyjev": {"rotations": rotations}}
+    opening = json.dumps(request)[:-1]
+
+    async def ask(session):
+        started = time.monotonic()
+        async with session.post(f"{url}/v1/systemone", data=f'{opening}, "state": "{next(rows)}"}}') as response:
+            reply = json.loads(await response.read())
+        read = reply["answers"]["q"]["x_anyjev"]["rotations_read"] if "answers" in reply else 0
+        results.append((response.status, time.monotonic() - started, read, time.monotonic()))
+
+    async def caller(session):
+        while time.monotonic() < end:
+            await ask(session)
+
+    async def run():
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session,
+            asyncio.TaskGroup() as tasks,
+        ):
+            for _ in range(callers):
+                tasks.create_task(caller(session))
+            due = time.monotonic()
+            while rate and due < end:
+                tasks.create_task(ask(session))
+                due += 1 / rate
+                await asyncio.sleep(due - time.monotonic())
+
+    before = _cpu_seconds()
+    end = time.monotonic() + _WARMING_S + seconds
+    uvloop.run(run())
+    cpu = {f"{role} CPU ms": 1000 * (used - before[role]) / len(results) for role, used in _cpu_seconds().items()}
+    status, latency, read, finished = np.array(results).T
+    timed = (finished > end - seconds) & (finished <= end)
+    answered, refused = timed & (status == 200), timed & (status == 529)
+    return {
+        "a second": answered.sum() / seconds,
+        **percentiles(latency[answered]),
+        **(percentiles(latency[refused], "529 ") if refused.any() else {}),
+        "rotations": read.mean(),
+        **cpu,
+        "statuses": dict(Counter(status.astype(int).tolist())),
+    }
