@@ -3,7 +3,6 @@
 python -m benchmarks.calibration TRACE.npz
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from anyjev_core.calibration import FIT_STATES, Goals, calibrate, fit
 from anyjev_core.drift import ALARM, weigh
 from anyjev_core.evaluation import as_served, figures_of
 from anyjev_core.trace import Trace
+from benchmarks.common import parser_of
 
 
 def prior_gains(trace, fits=30):
@@ -68,7 +68,7 @@ def audits_to_revoke(rate, runs=2000, most=1000, epsilon=0.01):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("trace", type=Path)
     trace = Trace.load(parser.parse_args().trace)
     plain, by_label = prior_gains(trace)

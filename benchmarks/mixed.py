@@ -46,14 +46,17 @@ def workload(task, tokenizer, count):
 
 
 def fewest_tokens(builder, requests, responses):
-    """What one replica with an endless cache would compute for the rotations that were read."""
+    """What one replica with an endless cache would compute for the rotations that were read.
+
+    The first segment is the opening, which a replica computes as it starts.
+    """
     prefixes = set()
     for (state, questions), response in zip(requests, responses, strict=True):
         for name, question in questions.items():
             form = canonical(TypeAdapter(Question).validate_python(question))
             for rotation in full_read(form)[: response.answers[name].x_anyjev.rotations_read]:
                 segments = builder.build(Shard(state, form, rotation)).segments
-                prefixes.update(segments[: end + 1] for end in range(len(segments)))
+                prefixes.update(segments[: end + 1] for end in range(1, len(segments)))
     return sum(len(prefix[-1]) for prefix in prefixes)
 
 

@@ -52,6 +52,11 @@ def baselines(bench):
         return {}
 
     @serve.deployment(name="router", **options)
+    async def reads_its_body(request):
+        await request.body()
+        return {}
+
+    @serve.deployment(name="router", **options)
     class OneCallAShard:
         def __init__(self, replica, shards):
             self.replica, self.shards = replica, shards
@@ -62,6 +67,7 @@ def baselines(bench):
 
     applications = {
         "empty Serve endpoint": nothing.options(name="router").bind(),
+        "the same, but it reads the body": reads_its_body.bind(),
         "one call a shard": OneCallAShard.bind(nothing.options(name="replica").bind(), len(bench.trace.rotations)),
     }
     serve.start(http_options={"host": "127.0.0.1", "port": bench.cluster.port}, logging_config=QUIET)

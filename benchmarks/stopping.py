@@ -3,7 +3,6 @@
 python -m benchmarks.stopping TRACE.npz [--splits 20]
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from anyjev_core.calibration import FIT_STATES, fit, with_certificate
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON
 from anyjev_core.evaluation import as_served, figures_of
 from anyjev_core.trace import Trace
+from benchmarks.common import parser_of
 
 
 def compare_rules(trace, splits=20, certify_states=500, epsilon=DEFAULT_EPSILON):
@@ -32,7 +32,7 @@ def compare_rules(trace, splits=20, certify_states=500, epsilon=DEFAULT_EPSILON)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("trace", type=Path)
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--certify-states", type=int, default=500)

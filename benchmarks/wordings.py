@@ -6,9 +6,7 @@ The folder holds `questions.json`, with one choice, and `train.jsonl`. Choices a
 Yes/no items ask whether a row is about its own label or, for every other row, about a random other one.
 """
 
-import argparse
 import asyncio
-import json
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +23,7 @@ from anyjev_deployments.engines.torch_engine import TorchEngine
 from anyjev_deployments.engines.wording import Wording
 from anyjev_deployments.settings import DEFAULT_MODEL, ModelSettings
 from anyjev_deployments.shards import Shard
+from benchmarks.common import parser_of, question_of, report, rows_of
 
 ASK_LETTER = "{instructions}\nAnswer with the letter of the best option.\n"
 CHOICE = {
@@ -54,11 +53,8 @@ NOUL = {
 
 def items(folder, kind, split, count):
     """(state, question, index of the right option) for the first rows of a split."""
-    (spec,) = json.loads((folder / "questions.json").read_text()).values()
-    choice = canonical(Choice(**spec))
-    rows = map(json.loads, (folder / f"{split}.jsonl").read_text().splitlines()[:count])
-    rng = random.Random(0)
-    for number, row in enumerate(rows):
+    choice, rng = canonical(Choice(**question_of(folder))), random.Random(0)
+    for number, row in enumerate(rows_of(folder, split, count)):
         if kind == "choice":
             yield row["state"], choice, choice.options.index(row["label"])
         else:
@@ -85,7 +81,7 @@ async def measure(engine, cases):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("task", type=Path)
     parser.add_argument("--kind", choices=["choice", "noul"], default="choice")
     parser.add_argument("--split", default="train")
@@ -93,8 +89,9 @@ async def main():
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--only", nargs="+", help="the names of the wordings to measure")
     parser.add_argument("--shipped", action="store_true", help="measure only the shipped wording")
+    parser.add_argument("--cpu-kernels", default="onednn")
     args = parser.parse_args()
-    engine = TorchEngine(ModelSettings(model=args.model))
+    engine = TorchEngine(ModelSettings(model=args.model, engine_args={"cpu_kernels": args.cpu_kernels}))
     tokenizer = AutoTokenizer.from_pretrained(engine.checkpoint.folder)
     cases = list(items(args.task, args.kind, args.split, args.rows))
     candidates = {"shipped": {}} if args.shipped else CHOICE if args.kind == "choice" else NOUL
@@ -102,8 +99,7 @@ async def main():
         if args.only and name not in args.only:
             continue
         engine.prompts = PromptBuilder(tokenizer, engine.max_prompt_tokens, replace(Wording(), **changes))
-        figures = await measure(engine, cases)
-        print(f"{name:42}", *(f"{key} {value:.3f}" for key, value in figures.items()), sep="  ", flush=True)
+        report(name, await measure(engine, cases))
 
 
 if __name__ == "__main__":
