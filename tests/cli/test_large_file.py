@@ -12,19 +12,19 @@ from support.synthetic import choice
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.http.keys import Keys
 
-ROWS = 100_000
 
-
-@pytest.mark.slow
-async def test_100000_rows_run_in_flat_memory_and_survive_a_kill(
-    start_router, simulated_path, tmp_path, record_property
+@pytest.mark.parametrize(
+    "count", [pytest.param(20_000, marks=pytest.mark.slow), pytest.param(100_000, marks=pytest.mark.long)]
+)
+async def test_many_rows_run_in_flat_memory_and_survive_a_kill(
+    start_router, simulated_path, tmp_path, record_property, count
 ):
-    """The router runs without Serve's proxy, which would take a quarter of an hour over this many."""
+    """The router runs without Serve's proxy, which would take a quarter of an hour over 100,000."""
     app, port = make_app(await start_router(model=replaying(simulated_path)), Keys()), free_port()
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_level="warning"))
     serving = asyncio.create_task(server.serve())
     (tmp_path / "q.json").write_text(json.dumps({"q": choice(10).model_dump()}))
-    (tmp_path / "in.csv").write_text("id,state\n" + "".join(f"{n},{n} {'text ' * 40}\n" for n in range(ROWS)))
+    (tmp_path / "in.csv").write_text("id,state\n" + "".join(f"{n},{n} {'text ' * 40}\n" for n in range(count)))
     words = f"decide --questions q.json in.csv -o out.csv --rotations 1 --concurrency 32 --url http://127.0.0.1:{port}"
     marker, memory = tmp_path / "out.csv.resume", []
 
@@ -34,17 +34,17 @@ async def test_100000_rows_run_in_flat_memory_and_survive_a_kill(
             done = json.loads(marker.read_text())["rows"] if marker.exists() else 0
             if done >= rows:
                 process.kill()
-            elif 2000 < done < ROWS / 2:
+            elif 2000 < done < count / 2:
                 memory.append(psutil.Process(process.pid).memory_info().rss)
             await asyncio.sleep(0.5)
         return process.returncode
 
     try:
-        assert (await run_until(ROWS / 2), await run_until(2 * ROWS)) == (-9, 0)
+        assert (await run_until(count / 2), await run_until(2 * count)) == (-9, 0)
     finally:
         server.should_exit = True
         await serving
     with (tmp_path / "out.csv").open(newline="") as file:
-        assert [int(row["id"]) for row in csv.DictReader(file) if row["q_answer"]] == list(range(ROWS))
+        assert [int(row["id"]) for row in csv.DictReader(file) if row["q_answer"]] == list(range(count))
     record_property("MB", [memory[0] >> 20, max(memory) >> 20])
     assert max(memory) - memory[0] < 5 << 20

@@ -111,8 +111,9 @@ def test_a_profile_survives_kill_9_and_ctrl_c_leaves_nothing(tmp_path, run, simu
     assert "Traceback" not in second.log.read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(
+    "source", [pytest.param("wheel", marks=pytest.mark.slow), pytest.param("git", marks=pytest.mark.long)]
+)
 def test_an_installed_copy_serves_from_a_folder_with_the_users_own_cluster_py(tmp_path, simulated_path, source):
     """It is installed alone, over this environment's other packages."""
     import site

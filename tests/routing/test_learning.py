@@ -202,7 +202,9 @@ async def test_new_settings_start_a_new_run(start_router, simulated_path):
     assert (await stricter.ask("9", QUESTION))["x_anyjev"]["disagreement_bound"] is None
 
 
-@pytest.mark.parametrize("questions", [500, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "questions", [500, pytest.param(20_000, marks=pytest.mark.slow), pytest.param(100_000, marks=pytest.mark.long)]
+)
 async def test_one_off_questions_fill_neither_the_store_nor_the_router(redis_server, start_router, questions):
     router = await start_router({"redis_url": redis_server.url}, learning={"max_questions": 50})
 

@@ -109,9 +109,12 @@ def test_the_openai_client_with_conversations_booleans_and_images(openai_client)
         openai_client.decisions.create(model="planted", input=image, questions=asked)
 
 
-@pytest.mark.slow
-def test_jevcompat_finds_every_must_and_should_met(cluster, tmp_path):
-    run = tool("jevcompat", "test", cluster.url, "--key", KEY, "--timeout", 600, "--json", "report.json", cwd=tmp_path)
+@pytest.mark.parametrize(
+    "model", [pytest.param("planted", marks=pytest.mark.slow), pytest.param("jev-latest", marks=pytest.mark.long)]
+)
+def test_jevcompat_finds_every_must_and_should_met(cluster, tmp_path, model):
+    words = ["--key", KEY, "--model", model, "--timeout", 600, "--json", "report.json"]
+    run = tool("jevcompat", "test", cluster.url, *words, cwd=tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
     scores = [(report["summary"][level]["passed"], report["summary"][level]["tested"]) for level in ("MUST", "SHOULD")]
     assert scores == [(32, 32), (15, 15)], run.stdout
