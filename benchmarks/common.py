@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_PROMPT_TOKENS = 8000
 
 
 def parser_of(description):
@@ -14,11 +16,18 @@ def parser_of(description):
 
 
 def add_task_and_model(parser):
-    parser.add_argument("task", type=Path, help="a folder of questions.json (one choice), train.jsonl and test.jsonl")
+    public_data = Path(os.environ.get("TEST_DATA", Path(__file__).parents[2] / "shared"))
+    parser.add_argument("task", type=_task, nargs="?", default=str(public_data / "data" / "clinc10"))
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--engine", choices=["auto", "torch", "vllm"], default="auto")
     parser.add_argument("--dtype", help="bfloat16 on a GPU and float32 otherwise")
     parser.add_argument("--engine-args", type=json.loads, default={}, help="as JSON")
+
+
+def _task(text):
+    if not all((Path(text) / name).is_file() for name in ("questions.json", "train.jsonl", "test.jsonl")):
+        raise argparse.ArgumentTypeError(f"{text} must hold questions.json (one choice), train.jsonl and test.jsonl")
+    return Path(text)
 
 
 def model_settings(args):
@@ -29,7 +38,8 @@ def model_settings(args):
 
     args.engine = installed_engine(args.engine, has_gpu=torch.cuda.is_available())
     args.dtype = args.dtype or ("bfloat16" if torch.cuda.is_available() else "float32")
-    return {"model": args.model, "engine": args.engine, "dtype": args.dtype, "engine_args": args.engine_args}
+    given = {name: getattr(args, name) for name in ("model", "engine", "dtype", "engine_args")}
+    return given | {"max_prompt_tokens": MAX_PROMPT_TOKENS}
 
 
 def question_of(task):

@@ -22,7 +22,7 @@ def main():
     with local_cluster() as cluster:
         first = cluster.states_file(states_of(args.task, "train", 1))
         for layout in args.layouts:
-            with cluster.application(model):
+            with cluster.application(model, learning={"enabled": False}):
                 # This publishes the layout, and caches what all requests share.
                 cluster.command("calibrate", "--questions", args.task / "questions.json", first, "--layout", layout)
                 before = cluster.total("tokens")

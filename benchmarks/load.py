@@ -69,7 +69,7 @@ def drive(url, question, seconds, callers=0, rate=0, rotations="auto"):
         "a second": answered.sum() / seconds,
         **percentiles(latency[answered]),
         **(percentiles(latency[refused], "529 ") if refused.any() else {}),
-        "rotations": read.mean(),
+        "rotations": read[status == 200].mean(),
         **cpu,
         "statuses": dict(Counter(status.astype(int).tolist())),
     }

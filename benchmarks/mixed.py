@@ -65,7 +65,7 @@ def main():
     add_task_and_model(parser)
     parser.add_argument("--requests", type=int, default=24)
     parser.add_argument("--callers", type=int, default=6)
-    parser.add_argument("--replicas", type=int, default=2)
+    parser.add_argument("--replicas", type=int, default=1, help="with one, only eviction computes a state twice")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     args = parser.parse_args()
     model = model_settings(args) | {"replicas": args.replicas}
@@ -76,7 +76,7 @@ def main():
     with local_cluster() as cluster:
         for name in args.rows:
             rotations, settings = ROWS[name]
-            with cluster.application(model, **settings):
+            with cluster.application(model, learning={"enabled": False}, **settings):
                 seconds, responses, latencies = cluster.ask_all(requests, args.callers, rotations=rotations)
                 tokens = cluster.total("tokens")
             figures = {

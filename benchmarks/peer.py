@@ -17,23 +17,30 @@ from tqdm import tqdm
 
 from anyjev_cluster.launch.checks import bindable_port
 from benchmarks.arithmetic import best_device
+from benchmarks.common import MAX_PROMPT_TOKENS
 
 _STOP, _SHARE = {"adaptive_shifts": True}, {"shared_prefix": True}
+_SOONEST = _STOP | {"adaptive_min_shifts": 1, "adaptive_wave": 1}
 # A wave is how many rotations it reads between tests. On transformers, only one wave's rotations share a state.
+# Every row but the defaults takes all states in one call, with large batches: its best rate, at its worst latency.
 SETTINGS = {
     "torch": {
         "full read, defaults": {},
         "full read, shared prefix": _SHARE,
         "certified, defaults": _STOP,
+        "certified, from one rotation": _SOONEST,
         "certified, shared prefix": _STOP | _SHARE,
         "certified, shared prefix, waves of 5": _STOP | _SHARE | {"adaptive_wave": 5},
     },
     "vllm": {
         "full read, defaults": {},
+        "full read, tuned": {},
         "certified, defaults": _STOP,
-        "certified, waves of 1": _STOP | {"adaptive_wave": 1},
+        "certified, tuned": _STOP,
+        "certified, from one rotation": _SOONEST,
     },
 }
+_DEFAULT_WIDTH = 16  # prompts in a batch, or requests at once
 
 
 class OnTransformers:
@@ -48,11 +55,18 @@ class OnTransformers:
     def clear_cache(self):
         """It keeps nothing between calls."""
 
+    def widen(self, tuned):
+        # A CPU is already saturated by the default.
+        self.backend.batch_size = 128 if tuned and best_device() == "cuda" else _DEFAULT_WIDTH
+
 
 class OnVllm:
-    def __init__(self, url, folder, args):
+    def __init__(self, url, folder):
         self._url = url
-        self.backend = VLLMBackend(url, str(folder), workers=max(16, 2 * args.callers), timeout=3600)
+        self.backend = VLLMBackend(url, str(folder), timeout=3600)
+
+    def widen(self, tuned):
+        self.backend.workers = 256 if tuned else _DEFAULT_WIDTH
 
     def tokens(self):
         with urllib.request.urlopen(f"{self._url}/metrics") as response:
@@ -60,7 +74,9 @@ class OnVllm:
         return float(counts["queries"]) - float(counts["hits"])
 
     def clear_cache(self):
-        urllib.request.urlopen(f"{self._url}/reset_prefix_cache", b"").close()
+        with urllib.request.urlopen(f"{self._url}/reset_prefix_cache", b"") as response:
+            if not json.loads(response.read() or "{}").get("success", True):
+                sys.exit("vLLM did not clear its cache")
 
 
 @contextmanager
@@ -68,10 +84,13 @@ def engine(folder, args):
     if args.engine == "torch":
         yield OnTransformers(folder, args)
         return
+    from anyjev_deployments.engines.vllm_engine import DEFAULT_ARGS
+
     port = bindable_port("127.0.0.1", 0)
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.
     options = {"max_logprobs": 26, "logprobs_mode": "processed_logprobs"}
-    options |= {"host": "127.0.0.1", "port": port, "dtype": args.dtype} | args.engine_args
+    options |= {"host": "127.0.0.1", "port": port, "dtype": args.dtype, "max_model_len": MAX_PROMPT_TOKENS + 1}
+    options |= {"generation_config": "vllm"} | DEFAULT_ARGS | args.engine_args  # as our engine has them
     words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(folder)]
     for name, value in options.items():
         flag = ("--no-" if value is False else "--") + name.replace("_", "-")
@@ -79,7 +98,7 @@ def engine(folder, args):
     with subprocess.Popen([*words, "--disable-uvicorn-access-log"], stdout=sys.stderr) as server:
         try:
             _wait_for(server, url := f"http://127.0.0.1:{port}")
-            yield OnVllm(url, folder, args)
+            yield OnVllm(url, folder)
         finally:
             server.terminate()
 
@@ -134,18 +153,20 @@ def rows(engine, args, question, states, calibration, kept):
     remembering.save()
 
     for name, settings in SETTINGS[args.engine].items():
-        decider = Decider(remembering, **settings)
+        decider, tuned = Decider(remembering, **settings), not name.endswith("defaults")
         if calibration and decider.adaptive_shifts:
-            print(decider.calibrate_adaptive(asked, calibration, target=args.epsilon), file=sys.stderr)
+            if decider.calibrate_adaptive(asked, calibration, target=args.epsilon)["threshold"] is None:
+                name = name.replace("certified", "stopping without a certificate")
         elif calibration:
             decider.decide_batch(calibration, asked)  # for the same prior
         elif decider.adaptive_shifts:
             continue
         decider.backend = engine.backend
+        engine.widen(tuned)
         engine.clear_cache()
         decider.decide_batch(["Warm up."], asked)
         results, before, started = [], engine.tokens(), time.monotonic()
-        for batch in _batches(states, args.callers):
+        for batch in _batches(states, len(states) if tuned else args.callers):
             asked_at, decisions = time.monotonic(), decider.decide_batch(batch, asked)
             results += [(time.monotonic() - asked_at, d.diagnostics["permutations"], d.argmax) for d in decisions]
         yield name, time.monotonic() - started, engine.tokens() - before, results

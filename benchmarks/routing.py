@@ -26,7 +26,7 @@ class Bench:
         """Ours, with the trace's question certified."""
         model = {"model": self.trace.identity.model, "engine": REPLAY, "replicas": replicas}
         model["engine_args"] = {"trace": str(self.path), **timing}
-        with self.cluster.application(model, learning={"audit_rate": 0}):
+        with self.cluster.application(model, learning={"audit_rate": 0}, limits={}):
             self.cluster.command("calibrate", "--trace", self.path)
             yield
 
@@ -83,10 +83,10 @@ def scaling(bench):
     for replicas in (1, 4):
         with bench.application(replicas, step_s=0.005, shard_s=0.025, batch_tokens=1024):
             report(f"{replicas} replicas, idle, full read", bench.drive(4, callers=1, rotations="all"))
-            before = bench.cluster.total("shards")
+            before = bench.cluster.total("received")
             figures = bench.drive(4 * bench.seconds / replicas, callers=16 * replicas)
-            used = figures["rotations"] * sum(figures["statuses"].values())
-            unused = 1 - used / (bench.cluster.total("shards") - before)
+            used = figures["rotations"] * figures["statuses"][200]
+            unused = 1 - used / (bench.cluster.total("received") - before)
             report(f"{replicas} replicas, saturated, certified", figures | {"unused": f"{unused:.1%}"})
 
 
@@ -107,6 +107,7 @@ def main():
     parser.add_argument("scenarios", nargs="*", default=list(scenarios))
     parser.add_argument("--seconds", type=float, default=15, help="for each row, after 2 of warming up")
     args = parser.parse_args()
+    print("Simulated: the replay engine stands in for a model.")
     with local_cluster() as cluster:
         bench = Bench(cluster, args.trace, args.seconds)
         for name in args.scenarios:

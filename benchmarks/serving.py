@@ -14,6 +14,8 @@ from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local
 
+_NEVER_FULL = {"queued_steps": 100_000}  # A benchmark's callers wait, and are not refused.
+
 
 class Cluster:
     """Its applications come one after another. They share a store, and no cache."""
@@ -27,7 +29,7 @@ class Cluster:
     def application(self, model, **settings):
         from anyjev_cluster.launch.deploy import deployed
 
-        args = {"models": [model], "store": {"data_dir": self.folder}, "learning": {"enabled": False}} | settings
+        args = {"models": [model], "store": {"data_dir": self.folder}, "limits": _NEVER_FULL} | settings
         self._config = ServeConfig(http_options={"port": self.port}, applications=[{"args": args}])
         with deployed(self._config, own_ray=True, allow_no_key=False):
             yield
@@ -43,7 +45,7 @@ class Cluster:
         return path
 
     def total(self, name):
-        """The `shards` or `tokens` that the replicas have computed."""
+        """One of the replicas' `totals`, summed."""
         from ray import serve
 
         from anyjev_deployments.builder import replica_deployment_name
@@ -64,7 +66,7 @@ class Cluster:
                 results[number] = await client.decide(state, questions, **overrides), time.monotonic() - asked
 
         async def run():
-            async with AsyncClient(self.url) as client:
+            async with AsyncClient(self.url, retries=0) as client:
                 started = time.monotonic()
                 await asyncio.gather(*(caller(client) for _ in range(callers)))
                 return time.monotonic() - started

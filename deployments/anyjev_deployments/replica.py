@@ -30,6 +30,7 @@ class Replica:
     async def read(self, wave: Wave) -> WaveReply:
         self._watchdog.asked()
         self._waves.append(wave)
+        self._totals.update(received=len(wave.shards))
         try:
             outcomes = await self._engine.read(wave.shards)
         finally:
@@ -40,7 +41,7 @@ class Replica:
         return WaveReply(self._engine.card.identity, outcomes)
 
     async def totals(self) -> dict[str, int]:
-        """The calls, shards and tokens that this replica has computed."""
+        """The calls, shards and tokens that this replica has computed, and the shards that it has received."""
         return dict(self._totals)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:

@@ -142,6 +142,22 @@ async def test_a_failed_pass_or_a_long_prompt_spoils_only_its_own_shards(tiny):
     assert largest_gap(await engine.read(SHARDS), plain_logprobs(folder, engine.prompts.build_all(SHARDS))) < 1e-3
 
 
+async def test_a_failed_pass_spares_a_long_prompt_that_it_had_passed(tiny):
+    engine = engine_for(tiny(), batch_tokens=512)
+
+    def fail_on_few_tokens(_, inputs):
+        if inputs[0].shape[1] in range(200, 260):
+            raise ValueError
+
+    hook = engine.passes._model.model.layers[0].register_forward_pre_hook(fail_on_few_tokens)
+    long = asyncio.create_task(engine.read([Shard("word " * 3500, NOUL, 0)]))
+    while engine._clock < 512:
+        await asyncio.sleep(0)
+    assert isinstance((await engine.read([Shard("other " * 200, NOUL, 0)]))[0], EngineError)
+    hook.remove()
+    assert isinstance((await long)[0], Reading)
+
+
 async def test_a_model_that_does_not_answer_with_labels_is_refused(tiny):
     with pytest.raises(SetupError, match="min_answer_mass"):
         await engine_for(tiny()).start()

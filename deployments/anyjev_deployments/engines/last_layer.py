@@ -26,6 +26,7 @@ class AnswerRowsOnly(nn.Module):
 def trim_last_layer(model: Any) -> list[AnswerRowsOnly]:
     """Wrap what follows the last attention. The caller sets each wrapper's `rows` before every pass."""
     layer, width = model.model.layers[-1], model.config.hidden_size
-    layer.self_attn.o_proj = AnswerRowsOnly(layer.self_attn.o_proj, width)
-    layer.mlp = AnswerRowsOnly(layer.mlp, width)
+    if not isinstance(layer.mlp, AnswerRowsOnly):
+        layer.self_attn.o_proj = AnswerRowsOnly(layer.self_attn.o_proj, width)
+        layer.mlp = AnswerRowsOnly(layer.mlp, width)
     return [layer.self_attn.o_proj, layer.mlp]

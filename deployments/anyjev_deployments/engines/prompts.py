@@ -121,7 +121,7 @@ class PromptBuilder:
         alike = _shared_length(tokens, *map(self._plain, others))
         head, own = tokens[:alike], tokens[alike:] + ending
         if layout == "state-first":
-            return _Frame((self._opening,), (self._plain(asked) + head, own), spellings)
+            return _Frame((self._opening,), (self._plain(asked), head, own), spellings)
         before = self._plain(self._lead + asked + wording.opening)
         return _Frame((self._bare_opening, before), (head, own), spellings)
 

@@ -78,15 +78,15 @@ class TorchEngine(LanguageModelEngine):
 
     async def _work(self) -> None:
         while jobs := self._next_jobs():
-            failure, before = None, sum(job.computed_tokens for job in jobs)
+            failure, before = None, [job.computed_tokens for job in jobs]
             try:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self.passes.run, jobs)
             except Exception as error:
                 failure = EngineError(f"the forward pass failed: {type(error).__name__}: {error}")
-            self._clock += sum(job.computed_tokens for job in jobs) - before
-            for job in jobs:
-                # A failure falls on the jobs that had begun, and always on the first, so the queue moves.
-                outcome = job.reading or (failure if job.computed_tokens or job is jobs[0] else None)
+            for job, had in zip(jobs, before, strict=True):
+                self._clock += job.computed_tokens - had
+                # A failure falls on the jobs that were in the pass, and always on the first, so the queue moves.
+                outcome = job.reading or (failure if job.computed_tokens > had or job is jobs[0] else None)
                 if outcome and (waiter := self._queue.pop(job, None)) and not waiter.done():
                     waiter.set_result(outcome)
 

@@ -26,7 +26,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 # An embedded engine's own limits are a quarter of what `vllm serve` uses on a large GPU.
-_DEFAULTS = {"max_num_batched_tokens": 8192, "max_num_seqs": 256, "enable_prefix_caching": True}
+DEFAULT_ARGS = {"max_num_batched_tokens": 8192, "max_num_seqs": 256, "enable_prefix_caching": True}
 
 
 class VllmEngine(LanguageModelEngine):
@@ -46,7 +46,7 @@ class VllmEngine(LanguageModelEngine):
         if clashes := sorted(fixed.keys() & settings.engine_args.keys()):
             raise SetupError(f"bad configuration: engine_args.{clashes[0]} is set by anyjev-cluster itself")
         try:
-            args = AsyncEngineArgs(**_DEFAULTS | settings.engine_args | fixed)
+            args = AsyncEngineArgs(**DEFAULT_ARGS | settings.engine_args | fixed)
         except TypeError as error:
             raise SetupError(f"bad configuration: engine_args: {error}") from None
         self._llm = AsyncLLM.from_engine_args(args)
