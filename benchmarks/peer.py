@@ -89,9 +89,10 @@ def engine(folder, args):
     port = bindable_port("127.0.0.1", 0)
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.
     options = {"max_logprobs": 26, "logprobs_mode": "processed_logprobs"}
-    options |= {"host": "127.0.0.1", "port": port, "dtype": args.dtype, "max_model_len": MAX_PROMPT_TOKENS + 1}
-    options |= {"generation_config": "vllm"} | DEFAULT_ARGS | args.engine_args  # as our engine has them
-    words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(folder)]
+    options |= {"model": str(folder), "host": "127.0.0.1", "port": port, "dtype": args.dtype}
+    options |= {"max_model_len": MAX_PROMPT_TOKENS + 1, "generation_config": "vllm"} | DEFAULT_ARGS | args.engine_args  # as ours
+    # What `vllm serve` runs. The variable adds the route that clears its cache.
+    words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     for name, value in options.items():
         flag = ("--no-" if value is False else "--") + name.replace("_", "-")
         words += [flag] if isinstance(value, bool) else [flag, value if isinstance(value, str) else json.dumps(value)]
