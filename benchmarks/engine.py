@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from anyjev_deployments.engines.cpu_kernels import use_cpu_kernels
+from anyjev_deployments.engines.cpu_kernels import keep_freed_memory, use_cpu_kernels
 from anyjev_deployments.engines.passes import Job, PackedPasses, PlainPasses
 from anyjev_deployments.engines.prompts import Prompt
 from benchmarks.arithmetic import best_device, flops_a_token, matrix_flops
@@ -76,6 +76,7 @@ def main():
     plain = [reading.logprobs for reading in read(PlainPasses(model), samples)]
     if (device, model.dtype) == ("cpu", torch.float32):
         use_cpu_kernels(model, args.int8)
+        keep_freed_memory()
     report(torch.cuda.get_device_name() if on_gpu else "CPU", {"matrix GFLOP/s": peak / 1e9})
 
     for batch_tokens in args.batch_tokens:

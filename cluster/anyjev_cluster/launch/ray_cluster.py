@@ -1,6 +1,7 @@
 """The Ray cluster under the application: one of our own, or one that we join."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -17,11 +18,19 @@ from anyjev_core.errors import SetupError
 _RAY_CLIENT_PORT = 10001
 _OBJECT_STORE_BYTES = 256 << 20  # Only shards pass through it.
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Ray's housekeeping runs ten times a second, and each time it stalls every thread of a model on the same cores.
+_SELDOM = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_task_events_report_interval_ms": "0",  # They are for the dashboard, which is off.
+}
 
 
 @contextmanager
 def local_ray(runtime_env: dict[str, Any]) -> Iterator[str]:
     """Start Ray and yield its Ray Client URL. Afterwards, none of its processes is left."""
+    os.environ.update(_SELDOM | os.environ)
     me = psutil.Process()
     not_ours = set(me.children(recursive=True))
     try:

@@ -1,5 +1,7 @@
-"""Faster linear layers for float32 models on a CPU."""
+"""What makes a model faster on a CPU: other linear layers for float32, and memory that stays mapped."""
 
+import ctypes
+import platform
 from typing import Any
 
 import torch
@@ -7,6 +9,7 @@ from torch import nn
 
 _TYPICAL_ROWS = 256  # oneDNN lays a weight out for this many tokens, and accepts any other number.
 _INT8_MOST = 127
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 class OneDnnLinear(nn.Module):
@@ -51,6 +54,13 @@ def use_cpu_kernels(model: nn.Module, int8: bool) -> None:
     # By name, so that each old weight is freed before the next is copied.
     for path in [path for path, module in model.named_modules() if type(module) is nn.Linear and ".layers." in path]:
         model.set_submodule(path, (Int8Linear if int8 else OneDnnLinear)(model.get_submodule(path)))
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large tensors back to the system, and a small model then spends much of a pass in page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, mebibytes in ((_M_MMAP_THRESHOLD, 32), (_M_TRIM_THRESHOLD, 512), (_M_TOP_PAD, 64)):
+            ctypes.CDLL(None).mallopt(setting, mebibytes << 20)
 
 
 def _quantized(values: torch.Tensor, most: int) -> tuple[torch.Tensor, torch.Tensor]:

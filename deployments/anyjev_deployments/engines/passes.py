@@ -64,7 +64,7 @@ class PackedPasses:
         self._trimmed = trim_last_layer(model)
         self._batch_tokens = batch_tokens
         # Larger blocks waste arithmetic on masked keys, and smaller ones waste kernel launches.
-        self._block_tokens = 192 if model.device.type == "cpu" else 2048
+        self._block_tokens = 128 if model.device.type == "cpu" else 2048
 
     @torch.inference_mode()
     def run(self, jobs: Sequence[Job]) -> None:

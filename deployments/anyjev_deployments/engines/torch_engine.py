@@ -12,7 +12,7 @@ from pydantic import Field
 from transformers import AutoModelForCausalLM
 
 from anyjev_core.errors import EngineError, SetupError
-from anyjev_deployments.engines.cpu_kernels import use_cpu_kernels
+from anyjev_deployments.engines.cpu_kernels import keep_freed_memory, use_cpu_kernels
 from anyjev_deployments.engines.language_model import LanguageModelEngine
 from anyjev_deployments.engines.packed_attention import packing_is_exact
 from anyjev_deployments.engines.passes import Job, PackedPasses, PlainPasses
@@ -48,6 +48,8 @@ class TorchEngine(LanguageModelEngine):
             use_cpu_kernels(model, int8=args.cpu_kernels == "int8")
         elif args.cpu_kernels == "int8":
             raise SetupError("bad configuration: engine_args.cpu_kernels: int8 needs a CPU and dtype float32")
+        if device == "cpu":
+            keep_freed_memory()
         self.passes: PackedPasses | PlainPasses
         if packing_is_exact(model.config, self.max_prompt_tokens):
             self.passes = PackedPasses(model, self.max_prompt_tokens, batch_tokens, args.cache_mib << 20)
