@@ -27,4 +27,7 @@ def test_every_link_between_pages_leads_somewhere():
             assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
+                assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], (
+                    page.name,
+                    anchor,
+                )
