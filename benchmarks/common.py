@@ -62,7 +62,7 @@ def percentiles(seconds, prefix=""):
 
 def report(name, figures):
     def shown(value):
-        if isinstance(value, float):
+        if isinstance(value, float | np.floating):
             return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
         return value
 
