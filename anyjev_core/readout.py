@@ -22,7 +22,7 @@ def usable(logprobs: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
     if values.shape != shape:
         raise EngineError(f"the engine returned {values.size} log-probabilities for {shape[-1]} labels")
     top = values.max(axis=-1)
-    # A router checks every shard, and one number compares ten times faster than an array.
+    # A router checks every shard, and one number compares faster than an array.
     lowest, highest = (top.min(initial=0), top.max(initial=0)) if top.ndim else (top, top)
     if lowest > LOGPROB_FLOOR and highest <= _ROUNDING:
         return np.maximum(values, np.float32(LOGPROB_FLOOR))

@@ -89,9 +89,8 @@ def engine(folder, args):
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.
     options = {"max_logprobs": 26, "logprobs_mode": "processed_logprobs"}
     options |= {"model": str(folder), "host": "127.0.0.1", "port": port, "dtype": args.dtype}
-    options |= (
-        {"max_model_len": MAX_PROMPT_TOKENS + 1, "generation_config": "vllm"} | DEFAULT_ARGS | args.engine_args
-    )  # as ours
+    as_ours = {"max_model_len": MAX_PROMPT_TOKENS + 1, "generation_config": "vllm"} | DEFAULT_ARGS
+    options |= as_ours | args.engine_args
     # What `vllm serve` runs. The variable adds the route that clears its cache.
     words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     for name, value in options.items():

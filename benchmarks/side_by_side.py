@@ -85,10 +85,8 @@ def main():
         (keep := args.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         keep_local(Path(scratch))
 
-        readings = {name: value for name, value in model.items() if name != "max_prompt_tokens"}
-
         def kept(side, *depends_on):
-            digest = hashlib.sha256(repr((readings, checkpoint.revision, *depends_on)).encode()).hexdigest()
+            digest = hashlib.sha256(repr((model, checkpoint.revision, *depends_on)).encode()).hexdigest()
             return keep / f"{side}-{digest[:16]}.npz"
 
         if "ours" in args.sides:

@@ -22,7 +22,7 @@ class Shard:
     rotation: int
     layout: Layout = DEFAULT_LAYOUT
 
-    def __reduce__(self) -> tuple[object, ...]:  # A frozen dataclass's own way is several times slower.
+    def __reduce__(self) -> tuple[object, ...]:  # A frozen dataclass's own way is slower.
         return Shard, (self.state, self.question, self.rotation, self.layout)
 
 

@@ -106,9 +106,8 @@ class PromptBuilder:
     def _make_frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
         wording, labels, ending = self.wording, self._labels.of(question), self._noul_ending
         asked = wording.question_text(question)
-        options, *others = (
-            wording.rotation_text(question, shown, [label.text for label in labels]) for shown in (rotation, 0, 1)
-        )
+        printed = [label.text for label in labels]
+        options = wording.rotation_text(question, rotation, printed)
         if question.kind != "noul":
             ending = self._choice_ending
             labels = [labels[position] for position in shown_order(len(labels), -rotation)]
@@ -118,7 +117,8 @@ class PromptBuilder:
             return _Frame((self._bare_opening, before), (ending,), spellings)
         # All rotations begin alike, with the first label or a noul's instructions, and share that too.
         tokens = self._plain(options)
-        alike = _shared_length(tokens, *map(self._plain, others))
+        first_two = (self._plain(wording.rotation_text(question, shown, printed)) for shown in (0, 1))
+        alike = _shared_length(tokens, *first_two)
         head, own = tokens[:alike], tokens[alike:] + ending
         if layout == "state-first":
             return _Frame((self._opening,), (self._plain(asked), head, own), spellings)
