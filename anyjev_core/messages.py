@@ -13,6 +13,7 @@ from anyjev_core.questions import Content, Question
 DEFAULT_MODEL_NAME = "jev-latest"
 
 ModelName = Annotated[str, Field(examples=[DEFAULT_MODEL_NAME])]
+Priority = Literal["live", "batch"]
 
 _OVERRIDE_FORMS = {
     "rotations": 'must be "auto", "all" or a whole number from 1',

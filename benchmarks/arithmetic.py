@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from anyjev_deployments.engines.cpu_kernels import OneDnnLinear
+from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear
 
 
 def best_device():

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from anyjev_deployments.engines.cpu_kernels import keep_freed_memory, use_cpu_kernels
-from anyjev_deployments.engines.passes import Job, PackedPasses, PlainPasses
-from anyjev_deployments.engines.prompts import Prompt
+from anyjev_deployments.engines.torch.cpu_kernels import keep_freed_memory, use_cpu_kernels
+from anyjev_deployments.engines.torch.passes import Job, PackedPasses, PlainPasses
+from anyjev_deployments.prompts.builder import Prompt
 from benchmarks.arithmetic import best_device, flops_a_token, matrix_flops
 from benchmarks.common import parser_of, report
 

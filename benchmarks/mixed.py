@@ -17,7 +17,7 @@ from anyjev_core.canonical import canonical
 from anyjev_core.questions import Question
 from anyjev_core.rotations import full_read
 from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.engines.prompts import PromptBuilder
+from anyjev_deployments.prompts.builder import PromptBuilder
 from anyjev_deployments.shards import Shard
 from benchmarks.common import add_task_and_model, model_settings, parser_of, percentiles, question_of, report, states_of
 from benchmarks.serving import local_cluster

@@ -83,7 +83,7 @@ def engine(folder, args):
     if args.engine == "torch":
         yield OnTransformers(folder, args)
         return
-    from anyjev_deployments.engines.vllm_engine import DEFAULT_ARGS
+    from anyjev_deployments.engines.vllm import DEFAULT_ARGS
 
     port = bindable_port("127.0.0.1", 0)
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.

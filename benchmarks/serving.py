@@ -48,7 +48,7 @@ class Cluster:
         """One of the replicas' `totals`, summed."""
         from ray import serve
 
-        from anyjev_deployments.builder import replica_deployment_name
+        from anyjev_deployments.serve.builder import replica_deployment_name
 
         replicas = serve.get_deployment_handle(replica_deployment_name(self._config.app.args.models[0]), "anyjev")
         return sum(totals.get(name, 0) for totals in replicas.broadcast("totals").results())

@@ -16,7 +16,7 @@ from transformers import AutoConfig
 
 from anyjev_cluster.launch.isolation import keep_local
 from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.engines.wording import Wording
+from anyjev_deployments.prompts.wording import Wording
 from benchmarks import peer
 from benchmarks.arithmetic import flops_a_token, matrix_flops
 from benchmarks.common import add_task_and_model, model_settings, parser_of, percentiles, question_of, report, states_of

@@ -18,9 +18,9 @@ from anyjev_core.canonical import canonical
 from anyjev_core.questions import Choice, Noul
 from anyjev_core.readout import answer_mass
 from anyjev_core.rotations import full_read
-from anyjev_deployments.engines.prompts import PromptBuilder
-from anyjev_deployments.engines.torch_engine import TorchEngine
-from anyjev_deployments.engines.wording import Wording
+from anyjev_deployments.engines.torch.engine import TorchEngine
+from anyjev_deployments.prompts.builder import PromptBuilder
+from anyjev_deployments.prompts.wording import Wording
 from anyjev_deployments.settings import DEFAULT_MODEL, ModelSettings
 from anyjev_deployments.shards import Shard
 from benchmarks.common import parser_of, question_of, report, rows_of

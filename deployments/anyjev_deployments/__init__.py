@@ -12,7 +12,7 @@ __all__ = ["build"]
 def build(args: Mapping[str, Any]) -> "Application":
     """The Serve application for the `args` of a config; `docs/configuration.md` lists them."""
     # Imported here so that the engines and the settings can be used without Ray.
-    from anyjev_deployments.builder import application
+    from anyjev_deployments.serve.builder import application
     from anyjev_deployments.settings import parse_settings
 
     return application(parse_settings(args))

@@ -1,15 +1,36 @@
 """The records that pass between a router and a replica."""
 
+import math
+import time
 from dataclasses import dataclass
 
 from anyjev_core.canonical import CanonicalQuestion
 from anyjev_core.errors import AnyJevError, UnavailableError
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity
+from anyjev_core.messages import Priority
 from anyjev_core.readout import Floats
 
 
 class ReplicaLostError(UnavailableError):
     """The replica or its engine died, or could not be reached. Another one may take the same call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """How a request's work is to be treated, from the router to the engine."""
+
+    priority: Priority = "live"
+    deadline: float = math.inf
+    """By this process's `time.monotonic`."""
+    teaches: bool = False
+    """Whether its states may be samples from which a question learns."""
+
+    def __reduce__(self) -> tuple[object, ...]:  # Machines' clocks differ, so what travels is the time left.
+        return _arrived_terms, (self.priority, self.deadline - time.monotonic(), self.teaches)
+
+
+def _arrived_terms(priority: Priority, seconds_left: float, teaches: bool) -> Terms:
+    return Terms(priority, time.monotonic() + seconds_left, teaches)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +42,12 @@ class Shard:
     question: CanonicalQuestion
     rotation: int
     layout: Layout = DEFAULT_LAYOUT
+    wording: int = 1
+    """The version of the prompt's words."""
+    terms: Terms = Terms()
 
     def __reduce__(self) -> tuple[object, ...]:  # A frozen dataclass's own way is slower.
-        return Shard, (self.state, self.question, self.rotation, self.layout)
+        return Shard, (self.state, self.question, self.rotation, self.layout, self.wording, self.terms)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +80,8 @@ class ModelCard:
     """How many tokens keep the engine busy for one step."""
     parallel_shards: int = 1
     """How many shards an idle replica reads in about the time of one."""
+    busy_steps: float = 2
+    """How many steps' worth of tokens it must hold so that it never waits for a router."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

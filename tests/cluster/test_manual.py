@@ -3,7 +3,7 @@ from typing import get_args
 
 from support.servers import ROOT
 
-from anyjev_deployments.engines.torch_engine import TorchArgs
+from anyjev_deployments.engines.torch.engine import TorchArgs
 from anyjev_deployments.settings import Section, Settings
 
 

@@ -14,7 +14,7 @@ from support.servers import ADMIN_KEY, KEY, SMALL_MODEL
 from support.synthetic import choice
 
 from anyjev_core import Choice, InvalidRequestError, TooLargeError, TooManyTokensError, UnknownModelError
-from anyjev_deployments.builder import replica_deployment_name
+from anyjev_deployments.serve.builder import replica_deployment_name
 from anyjev_deployments.settings import ModelSettings
 
 RAY_CLIENT = """

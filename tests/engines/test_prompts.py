@@ -9,7 +9,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import SetupError, TooManyTokensError
 from anyjev_core.questions import Choice, Noul
-from anyjev_deployments.engines.prompts import PromptBuilder
+from anyjev_deployments.prompts.builder import PromptBuilder
 from anyjev_deployments.shards import Shard
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -148,8 +148,8 @@ def test_a_state_at_the_limit_is_whole_and_one_token_over_is_refused(byte_level)
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import anyjev_deployments.engines.torch_engine", "ray"),
-        ("import anyjev_deployments.builder", "torch transformers vllm"),
+        ("import anyjev_deployments.engines.torch.engine", "ray"),
+        ("import anyjev_deployments.serve.builder", "torch transformers vllm"),
         ("import anyjev_cluster; anyjev_cluster.Client().close()", "ray torch scipy"),
         ("import anyjev_cluster.cli", "numpy pydantic aiohttp"),
     ],

@@ -11,9 +11,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from anyjev_core.errors import EngineError, SetupError, TooManyTokensError
 from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.engines.packed_attention import PACKABLE
-from anyjev_deployments.engines.passes import PackedPasses
-from anyjev_deployments.engines.torch_engine import TorchEngine
+from anyjev_deployments.engines.torch.engine import TorchEngine
+from anyjev_deployments.engines.torch.packed_attention import PACKABLE
+from anyjev_deployments.engines.torch.passes import PackedPasses
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Reading, Shard
 

@@ -10,8 +10,8 @@ from support.servers import SMALL_MODEL, Served
 from transformers import AutoTokenizer
 
 from anyjev_core import Noul
-from anyjev_deployments.builder import replica_deployment_name
-from anyjev_deployments.engines.prompts import PromptBuilder
+from anyjev_deployments.prompts.builder import PromptBuilder
+from anyjev_deployments.serve.builder import replica_deployment_name
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Shard, Wave
 

@@ -16,7 +16,7 @@ from anyjev_cluster.launch.checks import bindable_port, check_exposure
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import SetupError
-from anyjev_deployments.builder import application, gpus_of
+from anyjev_deployments.serve.builder import application, gpus_of
 
 _REPORT_EVERY_S = 15
 _LAST_ERROR = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception))(?:\(\w+\))?: (.+)$", re.MULTILINE)

@@ -1,1 +1,1 @@
-"""Engines turn shards into label log-probabilities."""
+"""Engines turn token ids into label log-probabilities."""

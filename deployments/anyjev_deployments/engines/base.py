@@ -10,8 +10,8 @@ from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import ModelCard, Outcome, Shard
 
 _BUILT_IN = {
-    "torch": "anyjev_deployments.engines.torch_engine:TorchEngine",
-    "vllm": "anyjev_deployments.engines.vllm_engine:VllmEngine",
+    "torch": "anyjev_deployments.engines.torch.engine:TorchEngine",
+    "vllm": "anyjev_deployments.engines.vllm:VllmEngine",
 }
 
 

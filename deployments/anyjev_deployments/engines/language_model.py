@@ -12,7 +12,7 @@ from anyjev_core.identity import ModelIdentity
 from anyjev_core.questions import Choice, Noul, Question
 from anyjev_core.readout import answer_mass
 from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.engines.prompts import Prompt, PromptBuilder
+from anyjev_deployments.prompts.builder import Prompt, PromptBuilder
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import ModelCard, Outcome, Reading, Shard
 

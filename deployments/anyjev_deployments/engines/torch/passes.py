@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from anyjev_deployments.engines.chat import Tokens
-from anyjev_deployments.engines.last_layer import trim_last_layer
-from anyjev_deployments.engines.packed_attention import IMPLEMENTATION, Packing
-from anyjev_deployments.engines.prefix_tree import Node, PrefixTree
-from anyjev_deployments.engines.prompts import Prompt
+from anyjev_deployments.engines.torch.last_layer import trim_last_layer
+from anyjev_deployments.engines.torch.packed_attention import IMPLEMENTATION, Packing
+from anyjev_deployments.engines.torch.prefix_tree import Node, PrefixTree
+from anyjev_deployments.prompts.builder import Prompt
+from anyjev_deployments.prompts.chat import Tokens
 from anyjev_deployments.shards import Reading
 
 _RUN_TOKENS = 512  # Longer segments are cut into runs, so that a pass can end inside one.

@@ -14,9 +14,9 @@ from anyjev_core.errors import AnyJevError, TooManyTokensError
 from anyjev_core.identity import Layout
 from anyjev_core.readout import Floats
 from anyjev_core.rotations import shown_order
-from anyjev_deployments.engines.chat import Chat, Tokens
-from anyjev_deployments.engines.labels import Labels
-from anyjev_deployments.engines.wording import Wording
+from anyjev_deployments.prompts.chat import Chat, Tokens
+from anyjev_deployments.prompts.labels import Labels
+from anyjev_deployments.prompts.wording import Wording
 from anyjev_deployments.shards import Reading, Shard
 
 _PARAGRAPH = "\n\n"

@@ -4,7 +4,7 @@ import random
 
 from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
 
-from anyjev_deployments import roster
+from anyjev_deployments.serve import roster
 
 
 class NamedReplicaRouter(RequestRouter):

@@ -12,9 +12,9 @@ from anyjev_core.errors import SetupError
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.ingress import FetchOnlyTheBody
-from anyjev_deployments.metrics import export
 from anyjev_deployments.routing.service import Service
-from anyjev_deployments.serve_reader import ServeReader
+from anyjev_deployments.serve.metrics import export
+from anyjev_deployments.serve.reader import ServeReader
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store import open_store
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from anyjev_deployments.engines.prefix_tree import Node
+from anyjev_deployments.engines.torch.prefix_tree import Node
 
 IMPLEMENTATION = "anyjev_packed"
 

@@ -10,10 +10,10 @@ from ray.serve import Application
 
 from anyjev_core.errors import SetupError
 from anyjev_deployments.http.keys import Keys
-from anyjev_deployments.placement import NamedReplicaRouter
-from anyjev_deployments.replica import Replica
-from anyjev_deployments.router import Router
-from anyjev_deployments.scaling import TokenPolicy
+from anyjev_deployments.serve.placement import NamedReplicaRouter
+from anyjev_deployments.serve.replica import Replica
+from anyjev_deployments.serve.router import Router
+from anyjev_deployments.serve.scaling import TokenPolicy
 from anyjev_deployments.settings import Autoscaling, ModelSettings, Settings
 
 _QUIET = {"enable_access_log": False}  # It costs as much CPU as the rest of a call.

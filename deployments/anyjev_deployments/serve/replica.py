@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from anyjev_deployments.engines.base import load_engine
-from anyjev_deployments.scaling import OUTSTANDING_TOKENS
+from anyjev_deployments.serve.scaling import OUTSTANDING_TOKENS
+from anyjev_deployments.serve.watchdog import Watchdog
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import ModelCard, Reading, Shard, Wave, WaveReply
-from anyjev_deployments.watchdog import Watchdog
 
 _STALL_S_ON_GPU, _STALL_S_ON_CPU = 60, 900  # One long prompt can take a CPU minutes.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from anyjev_core.errors import EngineError, SetupError
 from anyjev_deployments.engines.language_model import LanguageModelEngine
-from anyjev_deployments.engines.prompts import Prompt
+from anyjev_deployments.prompts.builder import Prompt
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Outcome, ReplicaLostError
 

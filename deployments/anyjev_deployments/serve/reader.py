@@ -9,8 +9,8 @@ from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
 
-from anyjev_deployments import roster
 from anyjev_deployments.routing.reader import ANY_REPLICA
+from anyjev_deployments.serve import roster
 from anyjev_deployments.shards import ModelCard, ReplicaLostError, Shard, Wave, WaveReply
 
 _ATTEMPTS = 4

@@ -12,11 +12,11 @@ from pydantic import Field
 from transformers import AutoModelForCausalLM
 
 from anyjev_core.errors import EngineError, SetupError
-from anyjev_deployments.engines.cpu_kernels import keep_freed_memory, use_cpu_kernels
 from anyjev_deployments.engines.language_model import LanguageModelEngine
-from anyjev_deployments.engines.packed_attention import packing_is_exact
-from anyjev_deployments.engines.passes import Job, PackedPasses, PlainPasses
-from anyjev_deployments.engines.prompts import Prompt
+from anyjev_deployments.engines.torch.cpu_kernels import keep_freed_memory, use_cpu_kernels
+from anyjev_deployments.engines.torch.packed_attention import packing_is_exact
+from anyjev_deployments.engines.torch.passes import Job, PackedPasses, PlainPasses
+from anyjev_deployments.prompts.builder import Prompt
 from anyjev_deployments.settings import ModelSettings, Section, parse_section
 from anyjev_deployments.shards import Outcome
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from anyjev_deployments.engines.chat import Tokens
+from anyjev_deployments.prompts.chat import Tokens
 
 
 @dataclass(eq=False, slots=True)

@@ -7,8 +7,8 @@ from string import ascii_uppercase
 
 from anyjev_core.canonical import CanonicalQuestion
 from anyjev_core.errors import InvalidRequestError, SetupError
-from anyjev_deployments.engines.chat import Chat, Tokens
-from anyjev_deployments.engines.wording import NOUL_WORDS
+from anyjev_deployments.prompts.chat import Chat, Tokens
+from anyjev_deployments.prompts.wording import NOUL_WORDS
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""From a shard to token ids. It needs a tokenizer, and no weights."""

@@ -1,0 +1,1 @@
+"""The Serve deployments: all that imports Ray."""
