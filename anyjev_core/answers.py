@@ -23,6 +23,8 @@ class Diagnostics(Record):
     rotations_read: int
     rotations_total: int
     answer_mass: Probability
+    stage: str | None = None
+    """The stage that answered. Null if nothing had to be read."""
     profile: int | None = None
     degraded: bool = False
     disagreement_bound: float | None = None

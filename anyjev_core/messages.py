@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidatorFunctionWrapHandler, field_validator
 
 from anyjev_core.answers import Answer, ChoiceAnswer, NoulAnswer, Record, ScoreAnswer
+from anyjev_core.errors import AnyJevError, InvalidRequestError, Problem
 from anyjev_core.identity import Layout, ModelIdentity
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
@@ -14,20 +15,31 @@ DEFAULT_MODEL_NAME = "jev-latest"
 
 ModelName = Annotated[str, Field(examples=[DEFAULT_MODEL_NAME])]
 Priority = Literal["live", "batch"]
+Source = Literal["traffic", "stream", "covered"]
+"""Where states come from. `traffic` teaches its question, and its mix of choices is watched. A `stream` is in an
+order of somebody's choosing: it is watched apart, and does not teach. States are `covered` once a random sample of
+them has been sent as traffic and answered under the bound: they neither teach nor are watched."""
 
 _OVERRIDE_FORMS = {
     "rotations": 'must be "auto", "all" or a whole number from 1',
     "prior_strength": 'must be "auto" or a number from 0 to 2',
+    "priority": 'must be "live" or "batch"',
+    "deadline_s": "must be a number of seconds above 0",
+    "source": 'must be "traffic", "stream" or "covered"',
 }
 
 
 class Overrides(BaseModel):
-    """A caller's own way of reading. No certificate covers it."""
+    """How a caller wants a request treated. No certificate covers its own `rotations` or `prior_strength`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rotations: Literal["auto", "all"] | Annotated[int, Field(ge=1, strict=True)] = "auto"
     prior_strength: PriorStrength = "auto"
+    priority: Priority | None = None
+    """By default `live` for one state, and `batch` for many."""
+    deadline_s: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] | None = None
+    source: Source = "traffic"
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -38,13 +50,21 @@ class Overrides(BaseModel):
             raise ValueError(_OVERRIDE_FORMS[info.field_name]) from None
 
 
-class DecideRequest(BaseModel):
+class Asking(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     model: ModelName
-    state: Content
     questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(min_length=1, fail_fast=True)
     x_anyjev: Overrides | None = None
+
+
+class DecideRequest(Asking):
+    state: Content
+
+
+class BatchRequest(Asking):
+    states: list[SkipValidation[Content]]
+    """Each is checked by itself, so that a bad one fails alone."""
 
 
 class Usage(Record):
@@ -75,6 +95,30 @@ class DecideResponse(Record):
     @property
     def scores(self) -> dict[str, ScoreAnswer]:
         return {name: answer for name, answer in self.answers.items() if answer.type == "score"}
+
+
+class StateError(Record):
+    """What a single call for the state would have been refused with."""
+
+    status: int
+    error_type: str
+    message: str
+    problems: list[Problem] = []
+
+
+class FailedState(Record):
+    error: StateError
+
+    @classmethod
+    def of(cls, error: AnyJevError) -> "FailedState":
+        problems = error.problems if isinstance(error, InvalidRequestError) else []
+        return cls(
+            error=StateError(status=error.status, error_type=error.error_type, message=str(error), problems=problems)
+        )
+
+
+class BatchResponse(Record):
+    results: list[DecideResponse | FailedState]
 
 
 class TraceRequest(BaseModel):

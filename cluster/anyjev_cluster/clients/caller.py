@@ -42,6 +42,7 @@ class Caller:
         fields = {"model": self._model, "state": state, "questions": questions, "x_anyjev": overrides}
         try:
             body = DecideRequest.model_validate(fields).model_dump(mode="json")
+            body["x_anyjev"] = dict(overrides)
         except ValidationError as error:
             raise InvalidRequestError(problems_of(error, ["body"])) from None
         reply = await with_retries(lambda: self._transport.decide(body), self._retries, patient)
