@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 import subprocess
+import time
 
 import pytest
 from support.servers import Redis, free_port, program
@@ -8,7 +9,7 @@ from support.servers import Redis, free_port, program
 from anyjev_core.errors import SetupError, UnavailableError, VersionConflictError
 from anyjev_deployments.settings import StoreSettings
 from anyjev_deployments.store import open_store
-from anyjev_deployments.store.base import Entry
+from anyjev_deployments.store.base import DELETED_HISTORIES, Entry, Sample
 
 
 @pytest.fixture
@@ -41,32 +42,98 @@ async def test_versions_never_repeat_even_after_a_reset(stores):
     assert first < second < await stores[1].publish("k", b"a", None)
 
 
-async def test_samples_keep_their_order_and_each_state_counts_once(stores):
+async def profiles(store, key="k"):
+    return [version.profile for version in await store.history(key)]
+
+
+async def test_samples_keep_their_order_and_first_reading_and_count_their_repeats(stores):
     one, two = stores
-    assert await one.note("k", b"p1", 0, {b"z": b"1", b"a": b"2"}, 9e9)
-    assert not await two.note("k", b"stale", 0, {b"q": b"9"}, 9e9)
-    assert await two.note("k", b"p2", 1, {b"a": b"again", b"m": b"3"}, 9e9)
-    assert await one.read(["k"]) == [Entry("k", progress=b"p2", revision=2, samples=3)]
-    assert await one.samples("k", 1, 3) == [b"2", b"3"]
+    assert await one.note("k", b"p1", 0, {b"z": Sample(b"1", 1), b"a": Sample(b"2", 3)}, 9e9)
+    assert not await two.note("k", b"stale", 0, {b"q": Sample(b"9", 1), b"a": Sample(b"2", 1)}, 9e9)
+    assert await two.note("k", b"p2", 1, {b"m": Sample(b"1", 1), b"a": Sample(b"again", 4)}, 9e9)
+    assert await one.note("k", b"p3", 2, {b"m": Sample(b"1", 1)}, 9e9)
+    assert await one.read(["k"]) == [Entry("k", progress=b"p3", revision=3, samples=3)]
     version = await one.publish("k", b"kept", None, drop_samples=False)
-    assert len(await one.samples("k", 0, 9)) == 3
+    assert await one.samples("k") == [(b"1", 1), (b"2", 7), (b"1", 2)]
     await one.publish("k", b"dropped", version)
-    assert await two.note("k", b"p3", 2, {b"a": b"new run"}, 9e9)
-    assert await one.samples("k", 0, 9) == [b"new run"]
+    assert await two.note("k", b"p4", 3, {b"m": Sample(b"new", 1), b"a": Sample(b"run", 1)}, 9e9)
+    assert await one.samples("k") == [(b"new", 1), (b"run", 1)]
+
+
+async def test_a_full_sample_takes_no_new_state_and_still_counts_repeats(stores):
+    for revision, states in enumerate([[b"a"], [b"b", b"c", b"a"], [b"c", b"b"]]):
+        assert await stores[0].note("k", b"p", revision, {state: Sample(state, 2) for state in states}, 9e9, most=2)
+    assert await stores[1].samples("k") == [(b"a", 4), (b"b", 4)]
+
+
+async def test_samples_are_dropped_only_at_the_version_that_was_seen(stores):
+    one, two = stores
+    await one.note("k", b"p", 0, {b"a": Sample(b"1", 5)}, 9e9)
+    version = await one.publish("k", b"x", None, drop_samples=False)
+    assert [await two.drop_samples("k", stale) for stale in (None, version + 1)] == [False, False]
+    assert await one.samples("k") == [(b"1", 5)]
+    assert await two.drop_samples("k", version)
+    assert await one.read(["k"]) == [Entry("k", b"x", version, progress=b"p", revision=1)]
+    await one.note("k", b"p", 1, {b"a": Sample(b"2", 1)}, 9e9)
+    assert await one.samples("k") == [(b"2", 1)]
+    assert await two.drop_samples("other", None)
+    assert await keys(one) == ["k"]
+
+
+async def test_every_publish_is_in_the_history_once(stores):
+    one, two = stores
+    assert await one.history("k") == []
+    started = time.time()
+    first = await one.publish("k", b"\xff\x00", None)
+    second, _ = [await two.publish("k", b"b", first, keep=False) for _ in range(2)]
+    with pytest.raises(VersionConflictError):
+        await one.publish("k", b"late", first)
+    newer, older = await one.history("k")
+    assert (newer[:2], older[:2]) == ((second, b"b"), (first, b"\xff\x00"))
+    assert started <= older.published_at <= newer.published_at <= time.time()
+
+
+async def test_traffic_pushes_no_persons_version_out_of_the_history(stores):
+    version = None
+    for number in range(32):
+        version = await stores[0].publish("k", b"%d" % number, version, keep=number < 12)
+    assert list(map(int, await profiles(stores[1]))) == [*range(31, 26, -1), *range(11, 1, -1)]
+
+
+async def test_a_delete_keeps_the_history_even_if_what_follows_expires(stores):
+    store = stores[0]
+    await store.publish("k", b"mine", None)
+    await store.delete("k")
+    assert (await store.read(["k"]), await keys(store), await profiles(store)) == ([Entry("k")], [], [b"mine"])
+    await store.publish("k", b"learned", None, keep=False)
+    assert await profiles(store) == [b"learned", b"mine"]
+    await store.sweep(now=9e9, most=9)
+    assert (await keys(store), await profiles(store)) == ([], [b"mine"])
+
+
+async def test_only_the_latest_deleted_histories_are_kept(stores):
+    store = stores[0]
+    await store.publish("in use", b"x", None)
+    for key in ["again", "oldest", "again", *map(str, range(DELETED_HISTORIES - 1))]:
+        await store.publish(key, b"x", None)
+        await store.delete(key)
+    await store.note("no profile", b"p", 0, {}, 9e9)
+    await store.delete("no profile")
+    assert [len(await store.history(key)) for key in ("oldest", "again", "0", "in use")] == [0, 2, 1, 1]
 
 
 async def test_only_what_no_person_asked_for_expires(stores):
     store = stores[0]
-    for time, key in enumerate(["published", "frozen", "old", "learned", "newer", "newest"]):
-        await store.note(key, b"p", 0, {b"s": b"1"}, time)
-    await store.publish("published", b"x", None)
+    for expiry, key in enumerate(["published", "frozen", "old", "learned", "newer", "newest"]):
+        await store.note(key, b"p", 0, {b"s": Sample(b"1", 1)}, expiry)
+    await store.publish("published", b"from traffic", await store.publish("published", b"x", None), keep=False)
     await store.publish("learned", b"x", None, keep=False)
     await store.freeze("frozen", True, 0)
     await store.sweep(now=2, most=9)
     assert await keys(store) == ["frozen", "learned", "newer", "newest", "published"]
     await store.sweep(now=2, most=1)
     assert await keys(store) == ["frozen", "newest", "published"]
-    assert await store.samples("learned", 0, 9) == []
+    assert (await store.samples("learned"), await store.history("learned")) == ([], [])
     await store.freeze("frozen", False, 50)
     await store.sweep(now=49, most=9)
     assert await keys(store) == ["frozen", "published"]
@@ -104,9 +171,9 @@ async def test_routers_can_open_a_new_sqlite_file_together(tmp_path):
 
 
 async def test_a_newer_sqlite_file_is_left_alone(tmp_path):
-    sqlite3.connect(tmp_path / "store.sqlite3").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(tmp_path / "store.sqlite3").execute("PRAGMA user_version = 3").connection.close()
     before = (tmp_path / "store.sqlite3").read_bytes()
-    with pytest.raises(UnavailableError, match="format 2"):
+    with pytest.raises(UnavailableError, match="format 3"):
         await open_store(StoreSettings(data_dir=tmp_path)).ping()
     assert (tmp_path / "store.sqlite3").read_bytes() == before
 

@@ -19,7 +19,7 @@ from anyjev_deployments.learning.progress import Batch, Progress, stored_progres
 from anyjev_deployments.routing.profiles import ProfileCache
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
-from anyjev_deployments.store.base import Store
+from anyjev_deployments.store.base import Sample, Store
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +71,16 @@ class Teacher:
             log.error("question %s does not learn until it is reset: %s", key, error)
         return True
 
-    async def _keyed(self, batch: Batch, run: int) -> dict[bytes, bytes]:
+    async def _keyed(self, batch: Batch, run: int) -> dict[bytes, Sample]:
         """The samples by a hash that nobody without the store's secret can test a guessed state against."""
         self._secret = secret = self._secret or await self._store.secret()
-        return {
-            hashlib.blake2b(sample.state_digest.encode(), key=secret, digest_size=16).digest(): sample.packed
-            for sample in batch.samples
-            if sample.run == run
-        }
+        keyed: dict[bytes, Sample] = {}
+        for sample in batch.samples:
+            if sample.run == run:
+                state = hashlib.blake2b(sample.state_digest.encode(), key=secret, digest_size=16).digest()
+                packed, rows = keyed.get(state, (sample.packed, 0))
+                keyed[state] = Sample(packed, rows + 1)
+        return keyed
 
     async def _revoke(self, profile: Profile, drifted: bool) -> None:
         await self._publish(revoked(profile), profile.version, drop_samples=True)
@@ -92,7 +94,7 @@ class Teacher:
             return
         if not await self._store.lease(key, entry.version, _LEASE_S):
             return
-        packed = await self._store.samples(key, wanted.start, wanted.stop)
+        packed = [sample.packed for sample in (await self._store.samples(key))[wanted.start : wanted.stop]]
         if len(packed) < len(wanted):
             return  # It was reset meanwhile.
         values = unpack_samples(packed, DEFAULT_LAYOUT, len(batch.rotations), len(canonical(batch.question).options))
@@ -108,6 +110,5 @@ class Teacher:
         await self._publish(learned, entry.version, drop_samples=self.course.next_samples(learned) is None)
 
     async def _publish(self, profile: Profile, replaces: int | None, drop_samples: bool) -> None:
-        keep = profile.withdrawn is not None
-        await self._store.publish(profile.key, profile.to_stored(), replaces, keep=keep, drop_samples=drop_samples)
+        await self._store.publish(profile.key, profile.to_stored(), replaces, keep=False, drop_samples=drop_samples)
         await self._profiles.refresh(profile.key)

@@ -1,10 +1,30 @@
 """What a router asks of a store. Each operation is atomic, and safe to repeat."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from anyjev_core.errors import VersionConflictError
+
+# A key's history has room for each kind apart, so that traffic cannot push out what a person published.
+PERSONS_VERSIONS = 10
+TRAFFIC_VERSIONS = 5
+DELETED_HISTORIES = 100
+
+
+class Sample(NamedTuple):
+    packed: bytes
+    """The state's first reading."""
+    rows: int
+    """How often the state came."""
+
+
+class Version(NamedTuple):
+    version: int
+    profile: bytes
+    published_at: float | None
+    """Seconds since 1970. None if a release that kept no history published it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +39,7 @@ class Entry:
     revision: int = 0
     """Counts the writes of `progress`."""
     samples: int = 0
+    """Distinct states."""
 
 
 class Store(Protocol):
@@ -37,24 +58,42 @@ class Store(Protocol):
     ) -> int:
         """Store a profile if the current version is `replaces`, or raise `VersionConflictError`.
 
-        Versions come from one counter for the whole store, so none ever repeats. With `keep`, the entry
-        no longer expires.
+        Versions come from one counter for the whole store, so none ever repeats. `keep` marks a person's
+        profile: the entry never expires again, whatever is published later.
         """
 
+    async def history(self, key: str) -> list[Version]:
+        """The latest versions, newest first, with the current one. They expire with the entry."""
+
     async def delete(self, key: str) -> bool:
-        """Remove the entry and its samples, and say whether there was one."""
+        """Remove the entry and its samples, and say whether there was one.
+
+        Its history stays until `DELETED_HISTORIES` others have been deleted.
+        """
 
     async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
         """Set the flag, and put off the expiry. A frozen entry does not expire at all."""
 
     async def note(
-        self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float
+        self,
+        key: str,
+        progress: bytes,
+        revision: int,
+        samples: Mapping[bytes, Sample],
+        expires_at: float,
+        most: int = sys.maxsize,
     ) -> bool:
-        """If `progress` is still at `revision`, replace it, append the samples whose state hashes are new,
-        and put off the entry's expiry."""
+        """If `progress` is still at `revision`, replace it, add the samples, and put off the entry's expiry.
 
-    async def samples(self, key: str, start: int, stop: int) -> list[bytes]:
-        """A slice of the samples, in the order in which they came."""
+        `samples` is by state hash. A state that is already held has its rows added, and a new one is appended
+        while fewer than `most` are held.
+        """
+
+    async def samples(self, key: str) -> list[Sample]:
+        """In the order in which their states first came."""
+
+    async def drop_samples(self, key: str, version: int | None) -> bool:
+        """Drop them if the profile is still at `version`, and say whether it was."""
 
     async def sweep(self, now: float, most: int) -> None:
         """Delete the entries that have expired, then those next to expire until `most` are left."""

@@ -1,6 +1,8 @@
 """The store for a cluster: Redis, with a Lua script for each operation that has several steps."""
 
 import secrets
+import sys
+import time
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -8,9 +10,18 @@ from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.commands.core import AsyncScript
 
 from anyjev_core.errors import SetupError, UnavailableError
-from anyjev_deployments.store.base import Entry, conflict
+from anyjev_deployments.store.base import (
+    DELETED_HISTORIES,
+    PERSONS_VERSIONS,
+    TRAFFIC_VERSIONS,
+    Entry,
+    Sample,
+    Version,
+    conflict,
+)
 
 T = TypeVar("T")
 
@@ -18,11 +29,17 @@ _PREFIX = "anyjev:1:"  # The number is the format of the keys below.
 _TIMEOUT_S = 5.0
 
 # entry:KEY is a hash, samples:KEY a list, and seen:KEY the set of those samples' state hashes. `index`
-# sorts all keys by name, and `expiry` those that can expire by their time.
+# sorts all keys by name, and `expiry` those that can expire by their time. deleted:KEY is the history of a
+# deleted entry, and `deleted` lists those keys, latest first.
+#
+# Routers that know neither histories nor repeats may share this Redis. So both are fields of the entry, and go
+# when such a router deletes it. When it drops the samples alone, the member 'counted' goes with seen:KEY, which
+# shows that the fields at:STATE (a sample's position) and repeats:POSITION are about samples that are gone.
 _PRELUDE = f"""
 local P = '{_PREFIX}'
 local key = ARGV[1]
 local entry = P .. 'entry:' .. key
+local samples, seen = P .. 'samples:' .. key, P .. 'seen:' .. key
 local function delete(k)
   redis.call('UNLINK', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
   redis.call('ZREM', P .. 'expiry', k)
@@ -38,6 +55,36 @@ local function list(expires_at)
     redis.call('ZADD', P .. 'expiry', held[3] or 0, key)
   end
 end
+local function forget_repeats()
+  for _, field in ipairs(redis.call('HKEYS', entry)) do
+    if field:find('^at:') or field:find('^repeats:') then redis.call('HDEL', entry, field) end
+  end
+end
+local function drop_samples()
+  redis.call('UNLINK', samples, seen)
+  forget_repeats()
+end
+"""
+# A history is a MessagePack list of [version, profile, '1' if a person's, time or ''], newest first.
+_HISTORIES = f"""
+local function latest(newer, older)
+  local kept, room = {{}}, {{['1'] = {PERSONS_VERSIONS}, ['0'] = {TRAFFIC_VERSIONS}}}
+  for _, versions in ipairs({{newer, older}}) do
+    for _, one in ipairs(versions) do
+      room[one[3]] = room[one[3]] - 1
+      if room[one[3]] >= 0 then table.insert(kept, one) end
+    end
+  end
+  return kept
+end
+local function unpacked(history) return history and cmsgpack.unpack(history) or {{}} end
+local function entry_history()
+  local version, profile, keep, history = unpack(redis.call('HMGET', entry, 'version', 'profile', 'keep', 'history'))
+  history = unpacked(history)
+  if not profile or (history[1] and history[1][1] == tonumber(version)) then return history end
+  return latest({{{{tonumber(version), profile, keep or '0', ''}}}}, history)
+end
+local function whole_history() return latest(entry_history(), unpacked(redis.call('GET', P .. 'deleted:' .. key))) end
 """
 _READ = """
 local rows = {}
@@ -52,21 +99,55 @@ local held = redis.call('HMGET', entry, 'version', 'profile')
 local version = tonumber(held[1] or 0)
 if version ~= tonumber(ARGV[3]) then return {held[2] == ARGV[2] and 1 or 0, version} end
 version = redis.call('INCR', P .. 'version')
-redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'keep', ARGV[4])
-if ARGV[5] == '1' then redis.call('UNLINK', P .. 'samples:' .. key, P .. 'seen:' .. key) end
+local history = cmsgpack.pack(latest({{version, ARGV[2], ARGV[4], ARGV[6]}}, entry_history()))
+redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'history', history)
+if ARGV[4] == '1' then redis.call('HSET', entry, 'keep', 1) end
+if ARGV[5] == '1' then drop_samples() end
 list()
 return {1, version}
 """
+_DELETE = f"""
+if redis.call('HEXISTS', entry, 'profile') == 1 then
+  redis.call('SET', P .. 'deleted:' .. key, cmsgpack.pack(whole_history()))
+  redis.call('LREM', P .. 'deleted', 0, key)
+  if redis.call('LPUSH', P .. 'deleted', key) > {DELETED_HISTORIES} then
+    redis.call('UNLINK', P .. 'deleted:' .. redis.call('RPOP', P .. 'deleted'))
+  end
+end
+return delete(key)
+"""
 _FREEZE = "redis.call('HSET', entry, 'frozen', ARGV[2]) list(ARGV[3])"
+# A sample that came without its position can be found only by its reading. If that differs, its repeats go uncounted.
 _NOTE = """
 if tonumber(redis.call('HGET', entry, 'revision') or 0) ~= tonumber(ARGV[3]) then return 0 end
 redis.call('HSET', entry, 'progress', ARGV[2], 'revision', ARGV[3] + 1)
-for i = 5, #ARGV, 2 do
-  if redis.call('SADD', P .. 'seen:' .. key, ARGV[i]) == 1 then
-    redis.call('RPUSH', P .. 'samples:' .. key, ARGV[i + 1])
+if #ARGV > 5 and redis.call('SADD', seen, 'counted') == 1 then forget_repeats() end
+for i = 6, #ARGV, 3 do
+  local state, packed, repeats, at = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), nil
+  if redis.call('SISMEMBER', seen, state) == 1 then
+    at = redis.call('HGET', entry, 'at:' .. state) or redis.call('LPOS', samples, packed) or -1
+  elseif redis.call('LLEN', samples) < tonumber(ARGV[5]) then
+    redis.call('SADD', seen, state)
+    at, repeats = redis.call('RPUSH', samples, packed) - 1, repeats - 1
+  end
+  if at then
+    redis.call('HSETNX', entry, 'at:' .. state, at)
+    if repeats > 0 then redis.call('HINCRBY', entry, 'repeats:' .. at, repeats) end
   end
 end
 list(ARGV[4])
+return 1
+"""
+_SAMPLES = """
+local held, counted = redis.call('LRANGE', samples, 0, -1), redis.call('SISMEMBER', seen, 'counted') == 1
+for i, packed in ipairs(held) do
+  held[i] = {packed, 1 + (counted and redis.call('HGET', entry, 'repeats:' .. (i - 1)) or 0)}
+end
+return held
+"""
+_DROP_SAMPLES = """
+if tonumber(redis.call('HGET', entry, 'version') or 0) ~= tonumber(ARGV[2]) then return 0 end
+drop_samples()
 return 1
 """
 _SWEEP = """
@@ -95,9 +176,14 @@ class RedisStore:
             # The library's message can quote the URL, and with it the password.
             raise SetupError("the Redis URL is not of the form redis[s]://[:PASSWORD@]HOST:PORT/DB") from None
         self._redis = Redis.from_pool(pool)
-        sources = (_READ, _PUBLISH, "return delete(key)", _FREEZE, _NOTE, _SWEEP)
-        self._read, self._publish, self._delete, self._freeze, self._note, self._sweep = (
-            self._redis.register_script(_PRELUDE + source) for source in sources
+
+        def script(source: str) -> AsyncScript:
+            return self._redis.register_script(_PRELUDE + source)
+
+        self._read, self._freeze, self._sweep = map(script, (_READ, _FREEZE, _SWEEP))
+        self._note, self._samples, self._drop_samples = map(script, (_NOTE, _SAMPLES, _DROP_SAMPLES))
+        self._publish, self._history, self._delete = (
+            script(_HISTORIES + source) for source in (_PUBLISH, "return whole_history()", _DELETE)
         )
 
     async def ping(self) -> None:
@@ -117,10 +203,15 @@ class RedisStore:
     async def publish(
         self, key: str, profile: bytes, replaces: int | None, *, keep: bool = True, drop_samples: bool = True
     ) -> int:
-        done, version = await _ask(self._publish(args=[key, profile, replaces or 0, int(keep), int(drop_samples)]))
+        args: list[Any] = [key, profile, replaces or 0, int(keep), int(drop_samples), time.time()]
+        done, version = await _ask(self._publish(args=args))
         if not done:
             raise conflict(key, replaces, version)
         return int(version)
+
+    async def history(self, key: str) -> list[Version]:
+        rows = await _ask(self._history(args=[key]))
+        return [Version(version, profile, float(at) if at else None) for version, profile, _, at in rows]
 
     async def delete(self, key: str) -> bool:
         return bool(await _ask(self._delete(args=[key])))
@@ -129,14 +220,22 @@ class RedisStore:
         await _ask(self._freeze(args=[key, int(frozen), expires_at]))
 
     async def note(
-        self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float
+        self,
+        key: str,
+        progress: bytes,
+        revision: int,
+        samples: Mapping[bytes, Sample],
+        expires_at: float,
+        most: int = sys.maxsize,
     ) -> bool:
-        pairs = (part for pair in samples.items() for part in pair)
-        return bool(await _ask(self._note(args=[key, progress, revision, expires_at, *pairs])))
+        parts = (part for state, sample in samples.items() for part in (state, *sample))
+        return bool(await _ask(self._note(args=[key, progress, revision, expires_at, most, *parts])))
 
-    async def samples(self, key: str, start: int, stop: int) -> list[bytes]:
-        samples: Any = await _ask(self._redis.lrange(f"{_PREFIX}samples:{key}", start, stop - 1))
-        return list(samples)
+    async def samples(self, key: str) -> list[Sample]:
+        return [Sample(*row) for row in await _ask(self._samples(args=[key]))]
+
+    async def drop_samples(self, key: str, version: int | None) -> bool:
+        return bool(await _ask(self._drop_samples(args=[key, version or 0])))
 
     async def sweep(self, now: float, most: int) -> None:
         await _ask(self._sweep(args=["", now, most]))

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,28 +11,42 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from anyjev_core.errors import UnavailableError
-from anyjev_deployments.store.base import Entry, conflict
+from anyjev_deployments.store.base import (
+    DELETED_HISTORIES,
+    PERSONS_VERSIONS,
+    TRAFFIC_VERSIONS,
+    Entry,
+    Sample,
+    Version,
+    conflict,
+)
 
 T = TypeVar("T")
 Db = sqlite3.Connection
 
-_FORMAT = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS store (id INTEGER PRIMARY KEY CHECK (id = 1), version INTEGER, secret BLOB);
-CREATE TABLE IF NOT EXISTS entries (
-    key TEXT PRIMARY KEY, profile BLOB, version INTEGER, frozen INTEGER NOT NULL DEFAULT 0, progress BLOB,
-    revision INTEGER NOT NULL DEFAULT 0, keep INTEGER NOT NULL DEFAULT 0,
-    expires_at REAL NOT NULL DEFAULT 0, leased_until REAL NOT NULL DEFAULT 0
-);
-CREATE INDEX IF NOT EXISTS expiry ON entries (expires_at) WHERE NOT keep AND NOT frozen;
-CREATE TABLE IF NOT EXISTS samples (
-    id INTEGER PRIMARY KEY, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
-    state BLOB NOT NULL, sample BLOB NOT NULL, UNIQUE (key, state)
-);
-PRAGMA user_version = {_FORMAT};
-COMMIT;
-"""
+_FORMAT = 2
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS store (id INTEGER PRIMARY KEY CHECK (id = 1), version INTEGER, secret BLOB)",
+    """CREATE TABLE IF NOT EXISTS entries (
+        key TEXT PRIMARY KEY, profile BLOB, version INTEGER, frozen INTEGER NOT NULL DEFAULT 0, progress BLOB,
+        revision INTEGER NOT NULL DEFAULT 0, keep INTEGER NOT NULL DEFAULT 0,
+        expires_at REAL NOT NULL DEFAULT 0, leased_until REAL NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX IF NOT EXISTS expiry ON entries (expires_at) WHERE NOT keep AND NOT frozen",
+    """CREATE TABLE IF NOT EXISTS samples (
+        id INTEGER PRIMARY KEY, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
+        state BLOB NOT NULL, sample BLOB NOT NULL, UNIQUE (key, state)
+    )""",
+    # `deletion` numbers the deletes. A version that has one outlives its entry.
+    """CREATE TABLE IF NOT EXISTS history (
+        version INTEGER PRIMARY KEY, key TEXT NOT NULL, by_person INTEGER NOT NULL, published_at REAL,
+        deletion INTEGER, profile BLOB NOT NULL
+    )""",
+    "CREATE INDEX IF NOT EXISTS history_of_key ON history (key)",
+    """CREATE TRIGGER IF NOT EXISTS history_expires AFTER DELETE ON entries BEGIN
+        DELETE FROM history WHERE key = OLD.key AND deletion IS NULL;
+    END""",
+)
 _SELECT = """SELECT key, CAST(profile AS BLOB), version, frozen, CAST(progress AS BLOB), revision,
     (SELECT count(*) FROM samples WHERE samples.key = entries.key) FROM entries"""
 _EXPIRING = "FROM entries WHERE NOT keep AND NOT frozen"
@@ -68,18 +83,38 @@ class SqliteStore:
                     return int(found)
                 raise conflict(key, replaces, found)
             ((version,),) = db.execute("UPDATE store SET version = version + 1 RETURNING version").fetchall()
+            _remember(db, key)
             db.execute(
-                "UPDATE entries SET profile = ?, version = ?, keep = ?, leased_until = 0 WHERE key = ?",
+                "UPDATE entries SET profile = ?, version = ?, keep = keep OR ?, leased_until = 0 WHERE key = ?",
                 [profile, version, keep, key],
             )
+            _remember(db, key, keep, time.time())
             if drop_samples:
                 db.execute("DELETE FROM samples WHERE key = ?", [key])
             return int(version)
 
         return await self._run(publish)
 
+    async def history(self, key: str) -> list[Version]:
+        query = "SELECT version, CAST(profile AS BLOB), published_at FROM history WHERE key = ? ORDER BY version DESC"
+
+        def history(db: Db) -> list[Version]:
+            _remember(db, key)
+            return [Version(*row) for row in db.execute(query, [key])]
+
+        return await self._run(history)
+
     async def delete(self, key: str) -> bool:
-        return await self._run(lambda db: db.execute("DELETE FROM entries WHERE key = ?", [key]).rowcount > 0)
+        def delete(db: Db) -> bool:
+            if _version(db, key):
+                _remember(db, key)
+                ((last,),) = db.execute("SELECT coalesce(max(deletion), 0) FROM history").fetchall()
+                db.execute("UPDATE history SET deletion = ? WHERE key = ?", [last + 1, key])
+                surplus = "SELECT DISTINCT deletion FROM history ORDER BY deletion DESC LIMIT -1 OFFSET ?"
+                db.execute(f"DELETE FROM history WHERE deletion IN ({surplus})", [DELETED_HISTORIES])
+            return db.execute("DELETE FROM entries WHERE key = ?", [key]).rowcount > 0
+
+        return await self._run(delete)
 
     async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
         def freeze(db: Db) -> None:
@@ -89,7 +124,13 @@ class SqliteStore:
         await self._run(freeze)
 
     async def note(
-        self, key: str, progress: bytes, revision: int, samples: Mapping[bytes, bytes], expires_at: float
+        self,
+        key: str,
+        progress: bytes,
+        revision: int,
+        samples: Mapping[bytes, Sample],
+        expires_at: float,
+        most: int = sys.maxsize,
     ) -> bool:
         def note(db: Db) -> bool:
             if not revision:
@@ -100,17 +141,22 @@ class SqliteStore:
                 [progress, expires_at, key, revision],
             )
             if update.rowcount:
-                rows = [(key, state, sample) for state, sample in samples.items()]
-                db.executemany("INSERT OR IGNORE INTO samples (key, state, sample) VALUES (?, ?, ?)", rows)
+                _add_samples(db, key, samples, most)
             return update.rowcount > 0
 
         return await self._run(note)
 
-    async def samples(self, key: str, start: int, stop: int) -> list[bytes]:
-        query = "SELECT sample FROM samples WHERE key = ? ORDER BY id LIMIT ? OFFSET ?"
-        return await self._run(
-            lambda db: [sample for (sample,) in db.execute(query, [key, stop - start, start])], write=False
-        )
+    async def samples(self, key: str) -> list[Sample]:
+        query = "SELECT sample, row_count FROM samples WHERE key = ? ORDER BY id"
+        return await self._run(lambda db: [Sample(*row) for row in db.execute(query, [key])], write=False)
+
+    async def drop_samples(self, key: str, version: int | None) -> bool:
+        def drop_samples(db: Db) -> bool:
+            if current := _version(db, key) == (version or 0):
+                db.execute("DELETE FROM samples WHERE key = ?", [key])
+            return current
+
+        return await self._run(drop_samples)
 
     async def sweep(self, now: float, most: int) -> None:
         surplus = f"SELECT key {_EXPIRING} ORDER BY expires_at DESC LIMIT -1 OFFSET ?"
@@ -145,15 +191,34 @@ class SqliteStore:
     def _connect(self) -> Db:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(self._path, isolation_level=None, timeout=5)
-        (found,) = db.execute("PRAGMA user_version").fetchone()
-        if found > _FORMAT:
+        try:
+            _check_format(db)
+            _use_write_ahead_log(db)
+            db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
+            _upgrade(db)
+        except sqlite3.Error:
             db.close()
-            raise sqlite3.DatabaseError(f"it has format {found} and this release reads {_FORMAT}; upgrade")
-        _use_write_ahead_log(db)
-        db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;")
-        db.executescript(_SCHEMA)
-        db.execute("INSERT OR IGNORE INTO store VALUES (1, 0, ?)", [secrets.token_bytes(32)])
+            raise
         return db
+
+
+def _check_format(db: Db) -> None:
+    (found,) = db.execute("PRAGMA user_version").fetchone()
+    if found > _FORMAT:
+        raise sqlite3.DatabaseError(f"it has format {found} and this release reads {_FORMAT}; upgrade")
+
+
+def _upgrade(db: Db) -> None:
+    """Add what a new or older file lacks, all or nothing. A router of format 1 that has the file open can go on."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        _check_format(db)  # again, now that nobody else can change it
+        for statement in _SCHEMA:
+            db.execute(statement)
+        if not db.execute("SELECT 1 FROM pragma_table_info('samples') WHERE name = 'row_count'").fetchall():
+            db.execute("ALTER TABLE samples ADD COLUMN row_count INTEGER NOT NULL DEFAULT 1")
+        db.execute("INSERT OR IGNORE INTO store VALUES (1, 0, ?)", [secrets.token_bytes(32)])
+        db.execute(f"PRAGMA user_version = {_FORMAT}")
 
 
 def _use_write_ahead_log(db: Db) -> None:
@@ -170,6 +235,35 @@ def _use_write_ahead_log(db: Db) -> None:
 
 def _create(db: Db, key: str) -> None:
     db.execute("INSERT OR IGNORE INTO entries (key) VALUES (?)", [key])
+
+
+def _version(db: Db, key: str) -> int:
+    """0 if there is no profile."""
+    return int(db.execute("SELECT coalesce((SELECT version FROM entries WHERE key = ?), 0)", [key]).fetchone()[0])
+
+
+def _remember(db: Db, key: str, by_person: bool | None = None, published_at: float | None = None) -> None:
+    """Put the current profile in the history. One of format 1 has no time, and only `keep` tells whose it is."""
+    added = db.execute(
+        "INSERT OR IGNORE INTO history SELECT version, key, coalesce(?, keep), ?, NULL, profile FROM entries "
+        "WHERE key = ? AND profile IS NOT NULL",
+        [by_person, published_at, key],
+    )
+    if added.rowcount:
+        surplus = "SELECT version FROM history WHERE key = ? AND by_person = ? ORDER BY version DESC LIMIT -1 OFFSET ?"
+        rooms = [(key, True, PERSONS_VERSIONS), (key, False, TRAFFIC_VERSIONS)]
+        db.executemany(f"DELETE FROM history WHERE version IN ({surplus})", rooms)
+
+
+def _add_samples(db: Db, key: str, samples: Mapping[bytes, Sample], most: int) -> None:
+    repeat = "UPDATE samples SET row_count = row_count + ? WHERE key = ? AND state = ?"
+    new = [
+        (key, state, *one) for state, one in samples.items() if not db.execute(repeat, [one.rows, key, state]).rowcount
+    ]
+    if new:
+        ((held,),) = db.execute("SELECT count(*) FROM samples WHERE key = ?", [key]).fetchall()
+        append = "INSERT INTO samples (key, state, sample, row_count) VALUES (?, ?, ?, ?)"
+        db.executemany(append, new[: max(0, most - held)])
 
 
 def _entry(key: str, profile: bytes | None, version: int | None, frozen: int, *rest: Any) -> Entry:
