@@ -6,6 +6,15 @@ import torch
 
 from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear
 
+QWEN_7B = {
+    "num_hidden_layers": 28,
+    "hidden_size": 3584,
+    "intermediate_size": 18_944,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "vocab_size": 152_064,
+}
+
 
 def best_device():
     return "cuda" if torch.cuda.is_available() else "cpu"

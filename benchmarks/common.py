@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_TASK = str(Path(os.environ.get("TEST_DATA", Path(__file__).parents[2] / "shared")) / "data" / "clinc10")
 MAX_PROMPT_TOKENS = 8000
 
 
@@ -16,15 +17,14 @@ def parser_of(description):
 
 
 def add_task_and_model(parser):
-    public_data = Path(os.environ.get("TEST_DATA", Path(__file__).parents[2] / "shared"))
-    parser.add_argument("task", type=_task, nargs="?", default=str(public_data / "data" / "clinc10"))
+    parser.add_argument("task", type=task_folder, nargs="?", default=DEFAULT_TASK)
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--engine", choices=["auto", "torch", "vllm"], default="auto")
     parser.add_argument("--dtype", help="bfloat16 on a GPU and float32 otherwise")
     parser.add_argument("--engine-args", type=json.loads, default={}, help="as JSON")
 
 
-def _task(text):
+def task_folder(text):
     if not all((Path(text) / name).is_file() for name in ("questions.json", "train.jsonl", "test.jsonl")):
         raise argparse.ArgumentTypeError(f"{text} must hold questions.json (one choice), train.jsonl and test.jsonl")
     return Path(text)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import time
 from collections import Counter
 
@@ -13,19 +14,19 @@ import uvloop
 
 from benchmarks.common import percentiles
 
-_WARMING_S = 2
-_ROLES = {"proxy": "ProxyActor", "router": ":router", "replicas": ":replica"}
+_ROLES = {"proxy": "ProxyActor|HAProxyManager|haproxy.cfg", "router": ":router", "replicas": ":replica"}
 
 
-def processes(role):
-    return [child for child in psutil.Process().children(recursive=True) if _ROLES[role] in " ".join(child.cmdline())]
+def processes(role, root=None):
+    children = psutil.Process(root).children(recursive=True)
+    return [child for child in children if re.search(_ROLES[role], " ".join(child.cmdline()))]
 
 
-def _cpu_seconds():
-    return {role: sum(sum(process.cpu_times()[:2]) for process in processes(role)) for role in _ROLES}
+def _cpu_seconds(root):
+    return {role: sum(sum(process.cpu_times()[:2]) for process in processes(role, root)) for role in _ROLES}
 
 
-def drive(url, question, seconds, callers=0, rate=0, rotations="auto"):
+def drive(url, question, seconds, callers=0, rate=0, rotations="auto", root=None, warming_s=2):
     """A closed loop of `callers`, or `rate` requests a second however slow the answers are.
 
     The states are 0, 1, 2 and so on, which the replay engine takes as rows of its trace.
@@ -58,10 +59,10 @@ def drive(url, question, seconds, callers=0, rate=0, rotations="auto"):
                 due += 1 / rate
                 await asyncio.sleep(due - time.monotonic())
 
-    before = _cpu_seconds()
-    end = time.monotonic() + _WARMING_S + seconds
+    before = _cpu_seconds(root)
+    end = time.monotonic() + warming_s + seconds
     uvloop.run(run())
-    cpu = {f"{role} CPU ms": 1000 * (used - before[role]) / len(results) for role, used in _cpu_seconds().items()}
+    cpu = {f"{role} CPU ms": 1000 * (used - before[role]) / len(results) for role, used in _cpu_seconds(root).items()}
     status, latency, read, finished = np.array(results).T
     timed = (finished > end - seconds) & (finished <= end)
     answered, refused = timed & (status == 200), timed & (status == 529)

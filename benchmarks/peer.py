@@ -7,39 +7,60 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from anyjev import Decider, Question
 from anyjev.backends.hf import HFBackend
 from anyjev.backends.vllm import VLLMBackend
+from anyjev.readout import build_prompt
 from tqdm import tqdm
 
 from anyjev_cluster.launch.checks import bindable_port
+from anyjev_core.readout import Floats
+from anyjev_core.trace import Trace
 from benchmarks.arithmetic import best_device
 from benchmarks.common import MAX_PROMPT_TOKENS
+from benchmarks.scripted import scripted_values
+from benchmarks.serving import wait_for
+from benchmarks.timing import Decision, Row, Timing, timed
+from benchmarks.workloads import RandomWeights, Workload
 
-_STOP, _SHARE = {"adaptive_shifts": True}, {"shared_prefix": True}
-_SOONEST = _STOP | {"adaptive_min_shifts": 1, "adaptive_wave": 1}
-# A wave is how many rotations it reads between tests. On transformers, only one wave's rotations share a state.
-# Every row but the defaults takes all states in one call, with large batches: its best rate, at its worst latency.
-SETTINGS = {
+_SHARE = {"shared_prefix": True}
+_SOONEST = {"adaptive_wave": 1}  # Letting it stop after one rotation raises its threshold, and costs it more.
+# What is tried beside its defaults. A wave is how many rotations it reads between tests, and on transformers only one
+# wave's rotations share a state. These take all states in one call: its best rate, at its worst latency.
+_TUNED: dict[str, dict[str, dict[str, dict[str, Any]]]] = {
     "torch": {
-        "full read, defaults": {},
-        "full read, shared prefix": _SHARE,
-        "certified, defaults": _STOP,
-        "certified, from one rotation": _SOONEST,
-        "certified, shared prefix, waves of 5": _STOP | _SHARE | {"adaptive_wave": 5},
+        "one-read": {"tuned": {}},
+        "full-read": {"shared prefix": _SHARE},
+        "certified": {
+            "waves of 1": _SOONEST,
+            "shared prefix": _SHARE,
+            "shared prefix, waves of 3": _SHARE | {"adaptive_wave": 3},
+        },
+        "long-states": {"shared prefix, waves of 4": _SHARE | {"adaptive_wave": 4}},
     },
     "vllm": {
-        "full read, defaults": {},
-        "full read, tuned": {},
-        "certified, defaults": _STOP,
-        "certified, tuned": _STOP,
-        "certified, from one rotation": _SOONEST,
+        "one-read": {"tuned": {}},
+        "full-read": {"tuned": {}},
+        "certified": {"tuned": {}, "waves of 1": _SOONEST},
+        "long-states": {"waves of 1": _SOONEST},
+        "fp8": {"tuned": {}, "waves of 1": _SOONEST},
     },
 }
+_READING: dict[str | int, dict[str, Any]] = {"auto": {"adaptive_shifts": True}, "all": {}, 1: {"level": "raw"}}
 _DEFAULT_WIDTH = 16  # prompts in a batch, or requests at once
+
+
+def prompt_words() -> list[str]:
+    prompt = build_prompt("state", Question.choice("question", ["one", "two"]), [0, 1])
+    return [prompt.system, prompt.user]
 
 
 class OnTransformers:
@@ -79,37 +100,26 @@ class OnVllm:
 
 
 @contextmanager
-def engine(folder, args):
+def engine(folder, args, engine_args):
     if args.engine == "torch":
         yield OnTransformers(folder, args)
         return
-    from anyjev_deployments.engines.vllm import DEFAULT_ARGS
-
     port = bindable_port("127.0.0.1", 0)
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.
     options = {"max_logprobs": 26, "logprobs_mode": "processed_logprobs"}
-    options |= {"model": str(folder), "host": "127.0.0.1", "port": port, "dtype": args.dtype}
-    as_ours = {"max_model_len": MAX_PROMPT_TOKENS + 1, "generation_config": "vllm"} | DEFAULT_ARGS
-    options |= as_ours | args.engine_args
-    # What `vllm serve` runs. The variable adds the route that clears its cache.
-    words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
+    options |= {"host": "127.0.0.1", "port": port, "dtype": args.dtype, "enable_prefix_caching": True}
+    options |= {"max_model_len": MAX_PROMPT_TOKENS + 1, "generation_config": "vllm"} | engine_args
+    # The variable adds the route that clears its cache.
+    words = ["env", "VLLM_SERVER_DEV_MODE=1", sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(folder)]
     for name, value in options.items():
         flag = ("--no-" if value is False else "--") + name.replace("_", "-")
         words += [flag] if isinstance(value, bool) else [flag, value if isinstance(value, str) else json.dumps(value)]
     with subprocess.Popen([*words, "--disable-uvicorn-access-log"], stdout=sys.stderr) as server:
         try:
-            _wait_for(server, url := f"http://127.0.0.1:{port}")
+            wait_for(server, (url := f"http://127.0.0.1:{port}") + "/health")
             yield OnVllm(url, folder)
         finally:
             server.terminate()
-
-
-def _wait_for(server, url):
-    while server.poll() is None:
-        with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
-            return
-        time.sleep(1)
-    sys.exit("vLLM's server ended as it started")
 
 
 class Remembering:
@@ -144,33 +154,80 @@ def _digest(prompt):
     return hashlib.sha256(prompt.encode()).hexdigest()
 
 
-def rows(engine, args, question, states, calibration, kept):
-    """For each setting: its name, the seconds in all, the tokens, and (latency, rotations, choice) for each state."""
+class Scripted:
+    """A backend that does its work and then answers with the trace's values. Without `works` it only answers."""
+
+    def __init__(self, backend: Any, trace: Trace, works: bool) -> None:
+        self._backend, self._trace, self._works = backend, trace, works
+        self._rotation_of = {option: rotation for rotation, option in enumerate(trace.options)}
+        self.tokenizer, self.name = backend.tokenizer, backend.name
+        if works and hasattr(backend, "score_shared"):  # The library looks for this method.
+            self.score_shared = self._score_shared
+
+    def next_token_logprobs(self, prompts: Sequence[str], token_ids: Any) -> list[Floats]:
+        if self._works:
+            self._backend.next_token_logprobs(prompts, token_ids)
+        return list(map(self._values, prompts))
+
+    def _score_shared(self, groups: Sequence[tuple[str, Sequence[str]]], token_ids: Any) -> list[list[Floats]]:
+        self._backend.score_shared(groups, token_ids)
+        return [[self._values(prefix + suffix) for suffix in suffixes] for prefix, suffixes in groups]
+
+    def _values(self, prompt: str) -> Floats:
+        """By printed position. The option that is printed first tells the rotation."""
+        state, first = (prompt.partition(lead)[2].partition("\n")[0] for lead in ("State:\n", "\nA. "))
+        rotation = self._rotation_of[first]
+        return np.roll(scripted_values(self._trace, state, rotation), -rotation).astype(np.float64)
+
+
+def timings(args: Namespace, workload: Workload, rows: Sequence[Row]) -> Iterator[tuple[str, Timing]]:
     # Sorted as ours are, which is also what its `canonical_order` would do.
-    asked = Question.choice(question["instructions"], sorted(question["criteria"]))
-    remembering = Remembering(engine.backend, kept)
-    for batch in tqdm(_batches(calibration, args.callers), "The peer reads the calibration states"):
+    asked = Question.choice(workload.question["instructions"] or "Which?", sorted(workload.question["criteria"]))
+    for _, (first, *others) in groupby([row for row in rows if row.name in _TUNED[args.engine]], lambda row: row.fp8):
+        engine_args = first.engine_args(args.engine_args)
+        with engine(workload.folder, args, engine_args) as running:
+            calibrating, backend = _backends(running.backend, workload, asked, engine_args, args.callers)
+            for row in (first, *others):
+                for name, settings in {"defaults": {}, **_TUNED[args.engine][row.name]}.items():
+                    tuned, decider = name != "defaults", Decider(calibrating, **_READING[row.rotations], **settings)
+                    certified = _calibrate(decider, asked, workload.calibration, args.epsilon)
+                    decider.backend = backend
+                    running.widen(tuned)
+                    running.clear_cache()
+                    spare, states = workload.states(row)
+                    ask = partial(_ask, decider, asked, certified, len(states) if tuned else args.callers)
+                    yield f"{row.name}, {name}", timed(ask, ask, running.tokens, spare, states)
+
+
+def _backends(
+    backend: Any, workload: Workload, asked: Question, engine_args: dict[str, Any], batch_size: int
+) -> tuple[Any, Any]:
+    """One for calibrating, and one to time."""
+    if isinstance(workload, RandomWeights):
+        return Scripted(backend, workload.trace, works=False), Scripted(backend, workload.trace, works=True)
+    remembering = Remembering(backend, workload.kept("peer", engine_args))
+    for batch in tqdm(_batches(workload.calibration, batch_size), "The peer reads the calibration states"):
         Decider(remembering, **_SHARE).decide_batch(batch, asked)
     remembering.save()
+    return remembering, backend
 
-    for name, settings in SETTINGS[args.engine].items():
-        decider, tuned = Decider(remembering, **settings), not name.endswith("defaults")
-        if calibration and decider.adaptive_shifts:
-            if decider.calibrate_adaptive(asked, calibration, target=args.epsilon)["threshold"] is None:
-                name = name.replace("certified", "stopping without a certificate")
-        elif calibration:
-            decider.decide_batch(calibration, asked)  # for the same prior
-        elif decider.adaptive_shifts:
-            continue
-        decider.backend = engine.backend
-        engine.widen(tuned)
-        engine.clear_cache()
-        decider.decide_batch(["Warm up."], asked)
-        results, before, started = [], engine.tokens(), time.monotonic()
-        for batch in _batches(states, len(states) if tuned else args.callers):
-            asked_at, decisions = time.monotonic(), decider.decide_batch(batch, asked)
-            results += [(time.monotonic() - asked_at, d.diagnostics["permutations"], d.argmax) for d in decisions]
-        yield name, time.monotonic() - started, engine.tokens() - before, results
+
+def _calibrate(decider: Decider, asked: Question, states: Sequence[str], epsilon: float) -> bool:
+    """Whether it earned a certificate. One that stops early does so without one too, at a fixed threshold."""
+    if decider.adaptive_shifts:
+        return decider.calibrate_adaptive(asked, states, target=epsilon)["threshold"] is not None
+    if states and decider.level != "raw":
+        decider.decide_batch(states, asked)  # for the same prior
+    return False
+
+
+def _ask(decider: Decider, asked: Question, certified: bool, size: int, states: Sequence[str]) -> list[Decision]:
+    results = []
+    for batch in _batches(states, size):
+        asked_at, decisions = time.monotonic(), decider.decide_batch(batch, asked)
+        seconds = time.monotonic() - asked_at
+        results += [Decision(seconds, d.diagnostics["permutations"], d.argmax, certified) for d in decisions]
+    return results
 
 
 def _batches(states, size):

@@ -2,18 +2,25 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
+from urllib.request import urlopen
 
 from anyjev_cluster import AsyncClient
 from anyjev_cluster.cli import main as command_line
 from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local
+from anyjev_core import DecideResponse
 
+BATCH_STATES, _BATCH_CALLS = 64, 8
 _NEVER_FULL = {"queued_steps": 100_000}  # A benchmark's callers wait, and are not refused.
 
 
@@ -73,6 +80,22 @@ class Cluster:
 
         return asyncio.run(run()), *zip(*(results[number] for number in sorted(results)), strict=True)
 
+    def ask_in_batches(
+        self, states: Sequence[str], questions: dict[str, Any], **overrides: Any
+    ) -> tuple[list[DecideResponse], list[float]]:
+        """A few calls of `BATCH_STATES` at a time. Gives each state's response, and the latency of its call."""
+
+        def call(start: int) -> list[tuple[DecideResponse, float]]:
+            body = {"model": "jev-latest", "states": states[start : start + BATCH_STATES], "questions": questions}
+            asked = time.monotonic()
+            with urlopen(f"{self.url}/v1/batch", json.dumps(body | {"x_anyjev": overrides}).encode()) as reply:
+                results, seconds = json.load(reply)["results"], time.monotonic() - asked
+            return [(DecideResponse.model_validate(result), seconds) for result in results]
+
+        with ThreadPoolExecutor(_BATCH_CALLS) as callers:
+            pairs = [pair for pairs in callers.map(call, range(0, len(states), BATCH_STATES)) for pair in pairs]
+        return [response for response, _ in pairs], [seconds for _, seconds in pairs]
+
 
 @contextmanager
 def local_cluster():
@@ -82,3 +105,11 @@ def local_cluster():
 
         with local_ray({}):
             yield Cluster(Path(folder))
+
+
+def wait_for(server: subprocess.Popen[bytes], url: str) -> None:
+    while server.poll() is None:
+        with suppress(OSError), urlopen(url):
+            return
+        time.sleep(0.5)
+    sys.exit(f"the server behind {url} ended as it started")

@@ -1,13 +1,17 @@
 """Our cluster over HTTP beside anyjev 0.3.0, on the same model, dtype, states and ε.
 
-    make bench ARGS="TASK"
+    make bench                          random weights, and a synthetic trace's values: nothing is downloaded
+    make bench ARGS="--trace TRACE"     random weights, and the values that a real model gave
+    make bench ARGS="TASK --model ID"   a real model, with its own values
 
-Both sides calibrate on the first training rows and are timed on the first test rows. Every row starts with
-empty caches. With vLLM, the peer gets a `vllm serve` of its own, with the same `--engine-args`.
+No row finds a state in a cache. With vLLM, the peer gets a `vllm serve` of its own, with the same `--engine-args`.
 """
 
-import hashlib
 import tempfile
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -15,87 +19,136 @@ import torch
 from transformers import AutoConfig
 
 from anyjev_cluster.launch.isolation import keep_local
-from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.prompts.wording import Wording
 from benchmarks import peer
 from benchmarks.arithmetic import flops_a_token, matrix_flops
-from benchmarks.common import add_task_and_model, model_settings, parser_of, percentiles, question_of, report, states_of
-from benchmarks.serving import local_cluster
+from benchmarks.common import DEFAULT_TASK, SMALL_MODEL, add_task_and_model, parser_of, percentiles, report, task_folder
+from benchmarks.random_model import SHAPES
+from benchmarks.serving import Cluster, local_cluster
+from benchmarks.timing import ROWS, Decision, Row, Timing, timed
+from benchmarks.workloads import RandomWeights, RealWeights, Workload
 
 
-def our_rows(args, model, question, states, calibration, kept):
-    """The same as `peer.rows`."""
+def our_timings(args: Namespace, workload: Workload, rows: Sequence[Row]) -> Iterator[tuple[str, Timing]]:
     with local_cluster() as cluster:
-        if calibration:
-            with cluster.application(model):
-                if not kept.exists():
-                    questions = args.task / "questions.json"
-                    cluster.command("record", "--questions", questions, cluster.states_file(calibration), "-o", kept)
-                cluster.command("calibrate", "--trace", kept, "--epsilon", args.epsilon)
-        for name, rotations in {"full read": "all", **({"certified": "auto"} if calibration else {})}.items():
-            with cluster.application(model):
-                cluster.ask_all([("Warm up.", {"q": question})], 1)
-                before, requests = cluster.total("tokens"), [(state, {"q": question}) for state in states]
-                seconds, responses, latencies = cluster.ask_all(requests, args.callers, rotations=rotations)
-                tokens = cluster.total("tokens") - before
-            answers = [response.choices["q"] for response in responses]
-            if rotations == "auto" and answers[0].x_anyjev.disagreement_bound is None:
-                name = "no certificate was earned"
-            results = [(t, a.x_anyjev.rotations_read, a.choice) for t, a in zip(latencies, answers, strict=True)]
-            yield name, seconds, tokens, results
+        # Rows share a replica, since a large model takes minutes to start, unless its cache would help them.
+        for _, (first, *others) in groupby(rows, lambda row: row if workload.repeats_states else row.fp8):
+            engine_args = first.engine_args(args.engine_args)
+            with cluster.application(workload.model(engine_args)):
+                for row in (first, *others):
+                    trace = workload.calibration_trace(cluster, row.layout, engine_args)
+                    cluster.command("calibrate", "--trace", trace, "--epsilon", args.epsilon)
+                    ask = partial(_ask, cluster, workload, row)
+                    loaded = partial(ask, None if row.in_batches else args.callers)
+                    tokens = partial(cluster.total, "tokens")
+                    yield row.name, timed(partial(ask, 1), loaded, tokens, *workload.states(row))
 
 
-def show(side, rows, peak_tokens_a_second):
-    """A side's first row is the full read that its others are compared with."""
-    full_read = None
-    for name, seconds, tokens, results in rows:
-        latencies, rotations, choices = zip(*results, strict=True)
-        full_read = full_read or choices
+def _ask(cluster: Cluster, workload: Workload, row: Row, callers: int | None, states: Sequence[str]) -> list[Decision]:
+    """Single calls from `callers`, or else batches."""
+    questions = {"q": workload.question}
+    if callers:
+        _, responses, latencies = cluster.ask_all([(s, questions) for s in states], callers, rotations=row.rotations)
+    else:
+        responses, latencies = cluster.ask_in_batches(states, questions, rotations=row.rotations)
+    answers = (response.choices["q"] for response in responses)
+    return [
+        Decision(seconds, answer.x_anyjev.rotations_read, answer.choice, answer.x_anyjev.disagreement_bound is not None)
+        for seconds, answer in zip(latencies, answers, strict=True)
+    ]
+
+
+def show(side: str, timings: Iterable[tuple[str, Timing]], peak_tokens_a_second: float) -> dict[str, float]:
+    """Gives each row's decisions a second."""
+    full_read: Sequence[str] = ()
+    rates = {}
+    for name, timing in timings:
+        latencies, rotations, choices, certified = zip(*timing.loaded, strict=True)
+        full_read = full_read or (choices if name.startswith("full-read") else ())
+        rates[name] = len(choices) / timing.seconds
         figures = {
-            "decisions/s": len(results) / seconds,
+            "decisions/s": rates[name],
+            "idle s": np.median([decision.seconds for decision in timing.idle]),
             **percentiles(latencies),
             "rotations": np.mean(rotations),
-            "tokens": tokens / len(results),
-            "agreement": np.mean(np.array(choices) == np.array(full_read)),
-            "of matrix throughput": f"{tokens / seconds / peak_tokens_a_second:.0%}",
+            "certified": f"{np.mean(certified):.0%}",
+            "tokens": timing.tokens / len(choices),
+            "tokens/s": timing.tokens / timing.seconds,
+            "of matrix throughput": f"{timing.tokens / timing.seconds / peak_tokens_a_second:.0%}",
+            "GPU busy": "-" if timing.gpu_busy is None else f"{timing.gpu_busy:.0%}",
         }
+        if len(full_read) == len(choices):
+            figures["agreement"] = np.mean(np.array(choices) == np.array(full_read))
         report(f"{side}: {name}", figures)
+    return rates
 
 
-def main():
+def compare(ours: dict[str, float], peers: dict[str, float]) -> None:
+    for row, rate in ours.items():
+        if tried := [theirs for name, theirs in peers.items() if name.startswith(f"{row}, ")]:
+            ratios = {"its defaults": rate / peers[f"{row}, defaults"], "its best": rate / max(tried)}
+            report(f"ours over the peer's: {row}", ratios)
+
+
+def arguments(on_gpu: bool) -> Namespace:
     parser = parser_of(__doc__)
     add_task_and_model(parser)
-    parser.add_argument("--callers", type=int, help="and states in a call of the peer's; 64 on a GPU, otherwise 8")
-    parser.add_argument("--states", type=int, help="to time; 1000 on a GPU, otherwise 48")
-    parser.add_argument("--calibration-states", type=int, default=600, help="0 times the full reads alone")
-    parser.add_argument("--epsilon", type=float, default=0.01)
-    parser.add_argument("--keep", type=Path, help="a folder for the calibration's readings, which later runs reuse")
-    parser.add_argument("--sides", nargs="+", choices=["ours", "peer"], default=["ours", "peer"])
+    parser.set_defaults(task=None, model=None)
+    add = parser.add_argument
+    add("--trace", type=Path, help="from `anyjev-cluster record`; its values stand in for those of random weights")
+    add("--shape", choices=SHAPES, default="7b" if on_gpu else "tiny", help="of the random weights; 7b on a GPU")
+    add("--rows", nargs="+", choices=ROWS, help="all; with a real model, full-read and certified")
+    add("--callers", type=int, default=256 if on_gpu else 8, help="and states in a call of the peer's; 256 on a GPU")
+    add("--states", type=int, default=1000 if on_gpu else 48, help="to time; 1000 on a GPU, otherwise 48")
+    add("--calibration-states", type=int, default=600, help="0 leaves out the rows that need a certificate")
+    add("--epsilon", type=float, default=0.01)
+    add("--keep", type=Path, help="a folder for a real model's calibration readings, which later runs reuse")
+    add("--sides", nargs="+", choices=["ours", "peer"], default=["ours", "peer"])
     args = parser.parse_args()
-    model, on_gpu = model_settings(args), torch.cuda.is_available()
-    args.callers = args.callers or (64 if on_gpu else 8)
-    question, states = question_of(args.task), states_of(args.task, "test", args.states or (1000 if on_gpu else 48))
-    calibration = states_of(args.task, "train", args.calibration_states)
+    if args.task or args.model:
+        if args.trace:
+            parser.error("--trace is for random weights; leave out TASK and --model")
+        try:
+            args.task, args.model = args.task or task_folder(DEFAULT_TASK), args.model or SMALL_MODEL
+        except ArgumentTypeError as error:
+            parser.error(str(error))
+    args.rows = args.rows or (["full-read", "certified"] if args.model else ROWS)
+    return args
 
-    checkpoint = fetch(args.model)
-    config, peak = AutoConfig.from_pretrained(checkpoint.folder), matrix_flops(getattr(torch, args.dtype))
-    torch.cuda.empty_cache()
-    report(f"{args.model}, {args.engine}, {args.dtype}", {"matrix GFLOP/s": peak / 1e9})
+
+def why_not(row: Row, args: Namespace, on_gpu: bool) -> str | None:
+    if row.fp8 and not (on_gpu and args.engine == "vllm"):
+        return "it needs vLLM on a GPU"
+    if row.long and args.model:
+        return "it needs random weights"
+    if row.rotations == "auto" and row.layout == "state-first" and not args.calibration_states:
+        return "it needs calibration states"
+    return None
+
+
+def main() -> None:
+    args = arguments(on_gpu := torch.cuda.is_available())
     with tempfile.TemporaryDirectory() as scratch:
-        (keep := args.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        workload: Workload
+        if args.model:
+            workload = RealWeights(args, args.keep or Path(scratch))
+        else:
+            workload = RandomWeights(args, Path(scratch), peer.prompt_words())
         keep_local(Path(scratch))
-
-        def kept(side, *depends_on):
-            digest = hashlib.sha256(repr((model, checkpoint.revision, *depends_on)).encode()).hexdigest()
-            return keep / f"{side}-{digest[:16]}.npz"
-
-        if "ours" in args.sides:
-            rows = our_rows(args, model, question, states, calibration, kept("ours", question, calibration, Wording()))
-            show("ours", rows, peak / flops_a_token(config, trims_last_layer=args.engine == "torch"))
-        if "peer" in args.sides:
-            with peer.engine(checkpoint.folder, args) as engine:
-                rows = peer.rows(engine, args, question, states, calibration, kept("peer"))
-                show("peer", rows, peak / flops_a_token(config, trims_last_layer=False))
+        config, peak = AutoConfig.from_pretrained(workload.folder), matrix_flops(getattr(torch, args.dtype))
+        torch.cuda.empty_cache()
+        device = torch.cuda.get_device_name() if on_gpu else "CPU"
+        report(f"{workload.description}; {args.engine}, {args.dtype}, {device}", {"matrix GFLOP/s": peak / 1e9})
+        reasons = {row: why_not(row, args, on_gpu) for row in ROWS.values() if row.name in args.rows}
+        rows = [row for row, reason in reasons.items() if not reason]
+        rates: dict[str, dict[str, float]] = {"ours": {}, "peer": {}}
+        for side, timings in {"ours": our_timings, "peer": peer.timings}.items():
+            if side in args.sides:
+                flops = flops_a_token(config, trims_last_layer=(side, args.engine) == ("ours", "torch"))
+                rates[side] = show(side, timings(args, workload, rows), peak / flops)
+        compare(rates["ours"], rates["peer"])
+        for row, reason in reasons.items():
+            if reason:
+                report(row.name, {"not run:": reason})
 
 
 if __name__ == "__main__":

@@ -1,0 +1,86 @@
+"""One row of the side-by-side benchmark: what it asks for, and how either side is timed."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from anyjev_core.identity import Layout
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    rotations: Literal["auto", "all", 1] = "auto"
+    layout: Layout = "state-first"
+    in_batches: bool = False
+    long: bool = False
+    fp8: bool = False
+
+    def engine_args(self, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"quantization": "fp8"} if self.fp8 else given
+
+
+# The full read is first, since the others' choices are compared with it.
+ROWS = {
+    row.name: row
+    for row in (
+        Row("full-read", "all"),
+        Row("one-read", 1),
+        Row("certified"),
+        Row("options-first", layout="options-first"),
+        Row("long-states", long=True),
+        Row("fp8", fp8=True),
+    )
+}
+
+
+class Decision(NamedTuple):
+    seconds: float
+    rotations: int
+    choice: str
+    certified: bool
+
+
+@dataclass(frozen=True)
+class Timing:
+    idle: list[Decision]
+    loaded: list[Decision]
+    seconds: float
+    tokens: float
+    gpu_busy: float | None
+
+
+Ask = Callable[[Sequence[str]], list[Decision]]
+
+
+def timed(alone: Ask, loaded: Ask, tokens: Callable[[], float], spare: Sequence[str], states: Sequence[str]) -> Timing:
+    """The `spare` states go one at a time, and the first of them only warms up. Then `states` go together."""
+    _, *idle = (alone([state])[0] for state in spare)
+    before = tokens()
+    with _gpu_samples() as busy:
+        started = time.monotonic()
+        decisions = loaded(states)
+        seconds = time.monotonic() - started
+    return Timing(idle, decisions, seconds, tokens() - before, sum(busy) / len(busy) if busy else None)
+
+
+@contextmanager
+def _gpu_samples() -> Iterator[list[float]]:
+    """Afterwards, the list holds the share of the time in which the first GPU ran a kernel, ten times a second."""
+    samples: list[float] = []
+    if not shutil.which("nvidia-smi"):
+        yield samples
+        return
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    words = f"nvidia-smi --id={first} --query-gpu=utilization.gpu --format=csv,noheader,nounits -lms 100".split()
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as sampler:
+        try:
+            yield samples
+        finally:
+            sampler.terminate()
+        samples += [int(line) / 100 for line in sampler.communicate()[0].splitlines() if line.strip().isdigit()]
