@@ -16,7 +16,9 @@ for name in [name for name in os.environ if name.startswith(("ANYJEV_", "TYPESAF
     del os.environ[name]
 os.environ["TYPESAFE_BASE_URL"] = os.environ["OPENAI_BASE_URL"] = "http://127.0.0.1:9"
 TESTS = Path(__file__).parent
-os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS), str(TESTS / "support" / "site")])
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(TESTS), str(TESTS / "support" / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
 os.environ["OUTSIDE_LOG"] = str(HOME / "outside.log")
 
 pytest_plugins = ["support.fixtures"]
