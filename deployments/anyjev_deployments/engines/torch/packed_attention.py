@@ -1,10 +1,13 @@
 """Attention for many prompts packed into one sequence, over a pool of cached keys and values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -18,6 +21,7 @@ PACKABLE = frozenset(
 )
 # The other kinds choose their frequencies from the longest position in the pass.
 _FIXED_ROPE = frozenset({"default", "linear", "llama3", "yarn"})
+_KEY_MULTIPLE = 16  # CUDA would copy a mask of another width in every layer, to align its rows.
 
 
 def packing_is_exact(config: Any, max_prompt_tokens: int) -> bool:
@@ -48,9 +52,9 @@ class Packing:
 
     def __init__(self, nodes: Sequence[Node], pool: torch.Tensor, block_tokens: int) -> None:
         self.pool = pool  # [layers, 2, slots, heads, head size]
-        self.input_ids = self._row([token for node in nodes for token in node.tokens])[None]
-        self.position_ids = self._row([node.start + i for node in nodes for i in range(len(node.tokens))])[None]
-        self.slots = self._row([slot for node in nodes for slot in node.slots])
+        self.input_ids = self._on_device(_joined(node.tokens for node in nodes))[None]
+        self.position_ids = self._on_device(_owners_and_positions(nodes)[1])[None]
+        self.slots = self._on_device(_joined(node.slots for node in nodes))
         self.last_token: dict[Node, int] = {}
         self.blocks: list[_Block] = []
         end = 0
@@ -61,21 +65,39 @@ class Packing:
                 self.last_token[node] = end - 1
             self.blocks.append(self._block(group, slice(start, end)))
 
-    def _row(self, values: list[int]) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.pool.device)
+    def _on_device(self, values: NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(values).to(self.pool.device)
 
     def _block(self, group: Sequence[Node], queries: slice) -> _Block:
-        slots: list[int] = []
-        columns: dict[Node, slice] = {}
-        for seen in dict.fromkeys(seen for node in group for seen in reversed(node.lineage())):
-            columns[seen] = slice(len(slots), len(slots) + len(seen.slots))
-            slots += seen.slots
-        mask = torch.full((queries.stop - queries.start, len(slots)), -torch.inf, dtype=self.pool.dtype)
-        for node, rows in zip(group, mask.split([len(node.tokens) for node in group]), strict=True):
-            rows[:, columns[node]].triu_(1)
-            for ancestor in node.lineage()[1:]:
-                rows[:, columns[ancestor]] = 0
-        return _Block(queries, self._row(slots), mask.to(self.pool.device))
+        """The host says only which nodes see which. The device spreads that over their tokens."""
+        lineages = [node.lineage() for node in group]
+        columns: dict[Node, int] = {}
+        seen = [[columns.setdefault(node, len(columns)) for node in reversed(lineage)] for lineage in lineages]
+        between_nodes = np.full((len(group), len(columns) + 1), -np.inf, dtype=np.float32)  # Nobody sees the last.
+        between_nodes[np.repeat(np.arange(len(group)), list(map(len, seen))), _joined(seen)] = 0
+
+        slots = _joined(node.slots for node in columns)
+        padding = -len(slots) % _KEY_MULTIPLE
+        keys = np.empty((3, len(slots) + padding), dtype=np.int64)
+        keys[:, : len(slots)] = slots, *_owners_and_positions(list(columns))
+        keys[:, len(slots) :] = [[slots[0]], [len(columns)], [0]]  # An unwritten slot could hold a NaN.
+        key_slots, key_owners, key_positions = self._on_device(keys)
+
+        by_node = self._on_device(between_nodes).to(self.pool.dtype).index_select(1, key_owners)
+        mask = by_node.index_select(0, self._on_device(_owners_and_positions(group)[0]))
+        mask.masked_fill_(key_positions > self.position_ids[0, queries, None], -torch.inf)
+        return _Block(queries, key_slots, mask)
+
+
+def _joined(parts: Iterable[Sequence[int]]) -> NDArray[np.int64]:
+    return np.fromiter(chain.from_iterable(parts), dtype=np.int64)
+
+
+def _owners_and_positions(nodes: Sequence[Node]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each token of `nodes` in turn, the index of its node and its position in the prompt."""
+    starts, lengths = np.array([(node.start, len(node.tokens)) for node in nodes], dtype=np.int64).T
+    owners = np.repeat(np.arange(len(nodes), dtype=np.int64), lengths)
+    return owners, np.arange(len(owners)) + (starts + lengths - lengths.cumsum())[owners]
 
 
 def _groups(nodes: Sequence[Node], most_tokens: int) -> Iterator[list[Node]]:
@@ -105,18 +127,20 @@ def _attend(
     keys, values = packing.pool[module.layer_idx]
     keys[packing.slots] = key[0].transpose(0, 1)
     values[packing.slots] = value[0].transpose(0, 1)
-    outputs = [
-        scaled_dot_product_attention(
-            query[:, :, block.queries],
-            keys.index_select(0, block.slots).transpose(0, 1)[None],
-            values.index_select(0, block.slots).transpose(0, 1)[None],
-            attn_mask=block.mask,
-            scale=scaling,
-            enable_gqa=key.shape[1] != query.shape[1],
-        ).transpose(1, 2)
-        for block in packing.blocks
-    ]
-    return torch.cat(outputs, dim=1), None
+    # Each key head is a batch entry that its query heads view in common. With a mask, `enable_gqa` would rule
+    # out CUDA's flash and memory-efficient kernels.
+    queries = query[0].unflatten(0, (key.shape[1], -1))  # [key heads, query heads of each, tokens, head size]
+    outputs = []
+    for block in packing.blocks:
+        block_keys, block_values = (
+            part.index_select(0, block.slots).transpose(0, 1)[:, None].expand(-1, queries.shape[1], -1, -1)
+            for part in (keys, values)
+        )
+        attended = scaled_dot_product_attention(
+            queries[:, :, block.queries], block_keys, block_values, attn_mask=block.mask, scale=scaling
+        )
+        outputs.append(attended.permute(2, 0, 1, 3))
+    return torch.cat(outputs).flatten(1, 2)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

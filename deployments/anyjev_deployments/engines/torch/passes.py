@@ -1,9 +1,11 @@
 """The torch engine's two ways to run a forward pass: packed with shared prefixes, or plain."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from anyjev_deployments.engines.torch.last_layer import trim_last_layer
@@ -14,6 +16,7 @@ from anyjev_deployments.prompts.chat import Tokens
 from anyjev_deployments.shards import Reading
 
 _RUN_TOKENS = 512  # Longer segments are cut into runs, so that a pass can end inside one.
+_ROWS_AT_ONCE = {"cpu": 4, "cuda": 64}  # normalised in float32: within a CPU's cache, and in few launches on a GPU
 
 
 @dataclass(eq=False, slots=True)
@@ -24,9 +27,27 @@ class Job:
     computed_tokens: int = 0
     reading: Reading | None = None
 
+
+class _Labels:
+    """The label ids of the jobs that end in a pass. Made before it, since a copy to the device waits for it."""
+
+    def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
+        self._jobs = jobs
+        self._ids = [job.prompt.label_ids for job in jobs]
+        padded = np.zeros((len(jobs), max(map(len, self._ids), default=0)), dtype=np.int64)
+        for row, ids in zip(padded, self._ids, strict=True):
+            row[: len(ids)] = ids
+        self._padded = torch.from_numpy(padded).to(device)
+
     def finish(self, logits: torch.Tensor) -> None:
-        logprobs = logits.float().log_softmax(dim=-1)[self.prompt.label_ids]
-        self.reading = self.prompt.reading(logprobs.cpu().numpy(), self.computed_tokens)
+        """Give each job its reading from its row of `logits`, with one wait for the device."""
+        size = _ROWS_AT_ONCE.get(logits.device.type, 16)
+        pieces = [
+            rows.log_softmax(dim=-1, dtype=torch.float32).gather(1, ids)
+            for rows, ids in zip(logits.split(size), self._padded.split(size), strict=True)
+        ]
+        for job, ids, row in zip(self._jobs, self._ids, torch.cat(pieces).cpu().numpy(), strict=True):
+            job.reading = job.prompt.reading(row[: len(ids)], job.computed_tokens)
 
 
 class PlainPasses:
@@ -34,13 +55,18 @@ class PlainPasses:
 
     def __init__(self, model: Any) -> None:
         self._model = model
+        # A model's own code may not know it.
+        self._last_only = (
+            {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+        )
 
     @torch.inference_mode()
     def run(self, jobs: Sequence[Job]) -> None:
         job = jobs[0]
         input_ids = torch.tensor([job.prompt.tokens], device=self._model.device)
         job.computed_tokens = len(job.prompt)
-        job.finish(self._model(input_ids=input_ids, use_cache=False, logits_to_keep=1).logits[0, -1])
+        labels = _Labels([job], self._model.device)
+        labels.finish(self._model(input_ids=input_ids, use_cache=False, **self._last_only).logits[:, -1])
 
     def uncached_tokens(self, prompt: Prompt) -> int:
         return len(prompt)
@@ -73,6 +99,7 @@ class PackedPasses:
         packing = Packing(nodes, self._pool, self._block_tokens)
         ends = [packing.last_token[leaf] for _, leaf, _ in answers]
         rows = torch.tensor(ends, dtype=torch.long, device=self._model.device)
+        labels = _Labels([job for job, _, _ in answers], self._model.device)
         for module in self._trimmed:
             module.rows = rows
         try:
@@ -83,11 +110,11 @@ class PackedPasses:
                 logits_to_keep=rows,
                 packing=packing,
             ).logits[0]
+            labels.finish(logits)  # A GPU reports a failure only here.
         except BaseException:
             self._tree.clear()  # It now names slots that were never written.
             raise
-        for (job, _, own), row in zip(answers, logits, strict=True):
-            job.finish(row)
+        for _, _, own in answers:
             self._tree.remove(own)
 
     def uncached_tokens(self, prompt: Prompt) -> int:
