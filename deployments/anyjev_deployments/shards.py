@@ -81,7 +81,8 @@ class ModelCard:
     parallel_shards: int = 1
     """How many shards an idle replica reads in about the time of one."""
     busy_steps: float = 2
-    """How many steps' worth of tokens it must hold so that it never waits for a router."""
+    """How many steps' worth of tokens it must hold so that it never waits for a router: those that it runs at
+    once, and one more."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,7 +11,7 @@ from anyjev_deployments.shards import ModelCard, Outcome, Shard
 
 _BUILT_IN = {
     "torch": "anyjev_deployments.engines.torch.engine:TorchEngine",
-    "vllm": "anyjev_deployments.engines.vllm:VllmEngine",
+    "vllm": "anyjev_deployments.engines.vllm.engine:VllmEngine",
 }
 
 
@@ -24,7 +24,10 @@ class Engine(Protocol):
         """Called once before any read. Raise `SetupError` if the model should not be served."""
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
-        """One outcome for each shard. Calls overlap, and a cancelled one should stop its work."""
+        """One outcome for each shard. Calls overlap, and a cancelled one should stop its work.
+
+        Live shards go before batch ones, and one whose deadline passes ends in a `DeadlineError`.
+        """
 
     async def check_fit(self, shards: Sequence[Shard]) -> None:
         """Raise `TooManyTokensError` if any shard's prompt is too long. Runs no model."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from huggingface_hub import model_info, snapshot_download
 from anyjev_core.errors import SetupError
 
 _NEEDED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
+_CODE = ["*.py"]
 _UNNEEDED = ["*/*", "consolidated*"]  # other formats of the same weights
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 14
 
@@ -20,24 +21,31 @@ class Checkpoint:
     folder: Path
     revision: str
 
+    def with_its_code(self) -> "Checkpoint":
+        """For a model that runs its own Python, which then counts towards a folder's revision as weights do."""
+        return self if self.revision == self.folder.name else Checkpoint(self.folder, _fingerprint(self.folder, _CODE))
 
-def fetch(model: str, revision: str | None = None, on_download: Callable[[], None] = lambda: None) -> Checkpoint:
+
+def fetch(
+    model: str, revision: str | None = None, on_download: Callable[[], None] = lambda: None, code: bool = False
+) -> Checkpoint:
     """A folder as it is, or a Hugging Face model. One that is already cached needs no network."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         if not _is_complete(folder):
             raise SetupError(f"the folder {model} lacks config.json, a tokenizer or safetensors weights")
         return Checkpoint(folder, _fingerprint(folder))
+    patterns = _NEEDED + _CODE if code else _NEEDED
     try:
-        folder = _snapshot(model, revision, cached_only=True)
-        if _is_complete(folder):
+        folder = _snapshot(model, revision, patterns, cached_only=True)
+        if _is_complete(folder) and (not code or _has_its_code(folder)):
             return Checkpoint(folder, folder.name)
     except (OSError, ValueError):
         pass  # Not cached, or not a name: the download says which.
     try:
         model_info(model, revision=revision)
         on_download()
-        folder = _snapshot(model, revision, cached_only=False)
+        folder = _snapshot(model, revision, patterns, cached_only=False)
     except Exception as error:  # The hub's errors and those of its HTTP client share no base class.
         raise SetupError(
             f"cannot get the model {model!r}: it is not a folder, and Hugging Face did not supply it "
@@ -48,10 +56,10 @@ def fetch(model: str, revision: str | None = None, on_download: Callable[[], Non
     return Checkpoint(folder, folder.name)
 
 
-def _snapshot(model: str, revision: str | None, cached_only: bool) -> Path:
+def _snapshot(model: str, revision: str | None, patterns: list[str], cached_only: bool) -> Path:
     return Path(
         snapshot_download(
-            model, revision=revision, allow_patterns=_NEEDED, ignore_patterns=_UNNEEDED, local_files_only=cached_only
+            model, revision=revision, allow_patterns=patterns, ignore_patterns=_UNNEEDED, local_files_only=cached_only
         )
     )
 
@@ -62,13 +70,18 @@ def _is_complete(folder: Path) -> bool:
     return all((folder / name).exists() for name in {"config.json", "tokenizer_config.json", *weights})
 
 
-def _fingerprint(folder: Path) -> str:
+def _has_its_code(folder: Path) -> bool:
+    configs = (json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer_config.json"))
+    return any(folder.glob(_CODE[0])) or not any("auto_map" in config for config in configs)
+
+
+def _fingerprint(folder: Path, also: Sequence[str] = ()) -> str:
     """Stands in for a commit, so that new weights in the same folder do not inherit old profiles.
 
     Large files are sampled: training changes weights throughout, and hashing them whole takes minutes.
     """
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in _NEEDED for path in folder.glob(pattern)):
+    for path in sorted(path for pattern in (*_NEEDED, *also) for path in folder.glob(pattern)):
         size = path.stat().st_size
         digest.update(f"{path.name}:{size}".encode())
         with path.open("rb") as file:

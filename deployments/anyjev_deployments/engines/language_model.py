@@ -1,22 +1,34 @@
 """What the two real engines share: the model's files, its prompts, and reading shards through them."""
 
 import asyncio
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer
 
 from anyjev_core.canonical import canonical
-from anyjev_core.errors import SetupError
+from anyjev_core.errors import DeadlineError, SetupError
 from anyjev_core.identity import ModelIdentity
+from anyjev_core.messages import Priority
 from anyjev_core.questions import Choice, Noul, Question
 from anyjev_core.readout import answer_mass
 from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.prompts.builder import Prompt, PromptBuilder
+from anyjev_deployments.prompts.wording import RELEASED
 from anyjev_deployments.settings import ModelSettings
-from anyjev_deployments.shards import ModelCard, Outcome, Reading, Shard
+from anyjev_deployments.shards import ModelCard, Outcome, Reading, Shard, Terms
+
+BATCH_PATIENCE_STEPS = 8
+"""How many steps' worth of live tokens may pass a batch shard that waits."""
+FLOAT32_HEAD = "head_dtype=float32"
+"""What a profile's key gains from `head_dtype`."""
 
 _DEFAULT_MAX_PROMPT_TOKENS = 32_768
+_TOO_LATE = "the deadline passed before the model had read this"
 _PLAIN_STATE = "The cat sleeps."
 _PLAIN_QUESTIONS: tuple[Question, ...] = (
     Choice(instructions="Who sleeps?", criteria={"a cat": None, "a dog": None}),
@@ -29,8 +41,9 @@ class LanguageModelEngine(ABC):
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self.checkpoint = fetch(settings.model, settings.revision)
-        self.config = AutoConfig.from_pretrained(self.checkpoint.folder)
+        self._trusts_code = settings.engine_args.get("trust_remote_code") is True
+        self.checkpoint = fetch(settings.model, settings.revision, code=self._trusts_code)
+        self.config = self.load(AutoConfig)
         if getattr(self.config, "is_encoder_decoder", False):
             raise SetupError(f"{settings.model} is an encoder-decoder; use a decoder-only chat model")
         context = getattr(self.config.get_text_config(), "max_position_embeddings", None)
@@ -40,18 +53,37 @@ class LanguageModelEngine(ABC):
         self.max_prompt_tokens = settings.max_prompt_tokens or min(
             room or _DEFAULT_MAX_PROMPT_TOKENS, _DEFAULT_MAX_PROMPT_TOKENS
         )
-        tokenizer = AutoTokenizer.from_pretrained(self.checkpoint.folder)
+        # Where vLLM is installed, some Mistral models would get their maker's tokenizer, which has no chat template.
+        tokenizer = self.load(AutoTokenizer, mistral_format=False)
         self.prompts = PromptBuilder(tokenizer, self.max_prompt_tokens)
 
-    def make_card(self, dtype: object, quantization: str | None, batch_tokens: int, on_gpu: bool) -> ModelCard:
+    def load(self, auto_class: Any, **options: Any) -> Any:
+        """A part of the checkpoint. Its own code runs only if that is allowed and transformers has none for it."""
+        try:
+            return auto_class.from_pretrained(self.checkpoint.folder, trust_remote_code=False, **options)
+        except ValueError as error:
+            if "trust_remote_code" not in str(error):
+                raise
+        if not self._trusts_code:
+            raise SetupError(
+                f"{self.settings.model} needs to run Python code of its own; if you trust its publisher, "
+                "pin `revision` and set engine_args.trust_remote_code to true"
+            )
+        self.checkpoint = self.checkpoint.with_its_code()
+        return auto_class.from_pretrained(self.checkpoint.folder, trust_remote_code=True, **options)
+
+    def make_card(
+        self, dtype: object, quantization: str | None, batch_tokens: int, on_gpu: bool, steps_at_once: int = 1
+    ) -> ModelCard:
         identity = ModelIdentity(
             model=self.settings.model,
             revision=self.checkpoint.revision,
             dtype=str(dtype).removeprefix("torch."),
             quantization=quantization,
-            prompt_version=self.prompts.wording.version,
+            prompt_version=RELEASED[0].version,  # that of a shard which names none
         )
-        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, parallel_shards=2 if on_gpu else 1)
+        # The next step is chosen as one ends, before a router has heard of it, so one more must be waiting.
+        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, 2 if on_gpu else 1, steps_at_once + 1)
 
     async def start(self) -> None:
         """Refuse a model that does not begin its reply with a label, even for the plainest questions."""
@@ -67,12 +99,32 @@ class LanguageModelEngine(ABC):
                 )
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
-        built = await asyncio.to_thread(self.prompts.build_all, shards)
-        outcomes = iter(await self.score([prompt for prompt in built if isinstance(prompt, Prompt)]))
-        return [next(outcomes) if isinstance(item, Prompt) else item for item in built]
+        if self.prompts.is_quick(shards):  # A thread would cost more than the work.
+            built = self.prompts.build_all(shards)
+        else:
+            built = await asyncio.to_thread(self.prompts.build_all, shards)
+        groups: dict[Terms, list[Prompt]] = {}
+        for shard, item in zip(shards, built, strict=True):
+            if isinstance(item, Prompt):
+                groups.setdefault(shard.terms, []).append(item)
+        reads = [self._score_in_time(prompts, terms) for terms, prompts in groups.items()]
+        scored = [await reads[0]] if len(reads) == 1 else await asyncio.gather(*reads)
+        outcomes = dict(zip(groups, map(iter, scored), strict=True))
+        return [
+            next(outcomes[shard.terms]) if isinstance(item, Prompt) else item
+            for shard, item in zip(shards, built, strict=True)
+        ]
+
+    async def _score_in_time(self, prompts: Sequence[Prompt], terms: Terms) -> list[Outcome]:
+        if (seconds_left := terms.deadline - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds_left if seconds_left < math.inf else None):
+                    return await self.score(prompts, terms.priority)
+        return [DeadlineError(_TOO_LATE) for _ in prompts]
 
     async def check_fit(self, shards: Sequence[Shard]) -> None:
         await asyncio.to_thread(lambda: [len(self.prompts.build(shard)) for shard in shards])
 
     @abstractmethod
-    async def score(self, prompts: Sequence[Prompt]) -> list[Outcome]: ...
+    async def score(self, prompts: Sequence[Prompt], priority: Priority) -> list[Outcome]:
+        """Cancelling it drops whatever is not computed yet."""

@@ -1,26 +1,29 @@
 """From a shard to the token ids that a model reads, and from its label ids back to options."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, chain, takewhile
 from threading import Lock
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cached
+from numpy.typing import NDArray
 
 from anyjev_core.canonical import CanonicalQuestion
-from anyjev_core.errors import AnyJevError, TooManyTokensError
+from anyjev_core.errors import AnyJevError, InvalidRequestError, TooManyTokensError
 from anyjev_core.identity import Layout
 from anyjev_core.readout import Floats
 from anyjev_core.rotations import shown_order
 from anyjev_deployments.prompts.chat import Chat, Tokens
 from anyjev_deployments.prompts.labels import Labels
-from anyjev_deployments.prompts.wording import Wording
+from anyjev_deployments.prompts.wording import RELEASED, Wording
 from anyjev_deployments.shards import Reading, Shard
 
 _PARAGRAPH = "\n\n"
 _CACHED_TOKENS = 2_200_000  # enough for the largest state that a body of the default size can hold
+_QUICK_CHARACTERS = 32_768  # of states, which take about ten milliseconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +42,20 @@ class Prompt:
         return list(chain.from_iterable(self.segments))
 
     @property
-    def label_ids(self) -> list[int]:
-        return list(chain.from_iterable(self.spellings))
+    def label_ids(self) -> Tokens:
+        return _flattened(self.spellings)[0]
 
     def reading(self, logprobs: Floats, computed_tokens: int) -> Reading:
         """Sum the spellings of each option: `logprobs` follows `label_ids`."""
-        starts = list(accumulate(map(len, self.spellings[:-1]), initial=0))
-        summed = np.logaddexp.reduceat(logprobs.astype(np.float32), starts)
+        summed = np.logaddexp.reduceat(logprobs, _flattened(self.spellings)[1], dtype=np.float32)
         return Reading(summed, len(self), self.state_tokens, computed_tokens)
+
+
+@lru_cache(1024)
+def _flattened(spellings: tuple[Tokens, ...]) -> tuple[Tokens, NDArray[np.intp]]:
+    """All ids, and where each option's begin."""
+    starts = np.array(list(accumulate(map(len, spellings[:-1]), initial=0)), dtype=np.intp)
+    return tuple(chain.from_iterable(spellings)), starts
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,24 +71,25 @@ class _Frame:
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Any, max_tokens: int, wording: Wording | None = None) -> None:
-        self.wording = wording = wording or Wording()
+    """Builds each shard in the wording that it names: one of `wordings`, or else of those released."""
+
+    def __init__(self, tokenizer: Any, max_tokens: int, *wordings: Wording) -> None:
         self._max_tokens = max_tokens
-        self._chat = chat = Chat(tokenizer)
-        # A space at the end of the template's opening belongs to the word after it.
-        bare = chat.opening.rstrip(" ")
-        self._bare_opening, self._lead = chat.trusted(bare), chat.opening[len(bare) :]
-        self._opening = chat.trusted(chat.opening + wording.opening)
-        choice_ending, noul_ending = chat.closing + wording.choice_reply, chat.closing + wording.noul_reply
-        self._choice_ending, self._noul_ending = chat.ending(choice_ending), chat.ending(noul_ending)
-        self._labels = Labels(chat, choice_ending, noul_ending)
+        chat = Chat(tokenizer)
         # An entry's overhead counts as twenty tokens.
         self._plain = cached(LRUCache(_CACHED_TOKENS, lambda tokens: len(tokens) + 20), lock=Lock())(chat.plain)
-        self._frame = cached(LRUCache(_CACHED_TOKENS, len), lock=Lock())(self._make_frame)
+        self._framers = {wording.version: _Framer(wording, chat, self._plain) for wording in wordings or RELEASED}
+        self._frames: LRUCache[_FrameKey, _Frame] = LRUCache(_CACHED_TOKENS, len)
+        self._frame = cached(self._frames, key=_frame_key, lock=Lock())(self._make_frame)
+
+    def is_quick(self, shards: Sequence[Shard]) -> bool:
+        """Whether all that building them has to tokenise is a few short states."""
+        characters = sum(map(len, {shard.state for shard in shards}))
+        return characters <= _QUICK_CHARACTERS and all(_frame_key(shard) in self._frames for shard in shards)
 
     def build(self, shard: Shard) -> Prompt:
-        frame = self._frame(shard.question, shard.rotation, shard.layout)
-        quoted = self.wording.state.format(state=shard.state)
+        frame = self._frame(shard)
+        quoted = self._framers[shard.wording].wording.state.format(state=shard.state)
         if shard.layout == "options-first":
             state = self._plain(quoted)
             segments = (*frame.before, state + frame.after[0])  # No other prompt has this state here.
@@ -103,7 +113,36 @@ class PromptBuilder:
                 built.append(error)
         return built
 
-    def _make_frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
+    def _make_frame(self, shard: Shard) -> _Frame:
+        if shard.wording not in self._framers:
+            known = ", ".join(map(str, self._framers))
+            raise InvalidRequestError.at(
+                [], f"this replica has no wording {shard.wording}, only {known}; run the release that has it"
+            )
+        return self._framers[shard.wording].frame(shard.question, shard.rotation, shard.layout)
+
+
+_FrameKey = tuple[CanonicalQuestion, int, Layout, int]
+
+
+def _frame_key(shard: Shard) -> _FrameKey:
+    return shard.question, shard.rotation, shard.layout, shard.wording
+
+
+class _Framer:
+    """Makes the frames of one wording."""
+
+    def __init__(self, wording: Wording, chat: Chat, cached_plain: Callable[[str], Tokens]) -> None:
+        self.wording, self._chat, self._plain = wording, chat, cached_plain
+        # A space at the end of the template's opening belongs to the word after it.
+        bare = chat.opening.rstrip(" ")
+        self._bare_opening, self._lead = chat.trusted(bare), chat.opening[len(bare) :]
+        self._opening = chat.trusted(chat.opening + wording.opening)
+        choice_ending, noul_ending = chat.closing + wording.choice_reply, chat.closing + wording.noul_reply
+        self._choice_ending, self._noul_ending = chat.ending(choice_ending), chat.ending(noul_ending)
+        self._labels = Labels(chat, choice_ending, noul_ending)
+
+    def frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
         wording, labels, ending = self.wording, self._labels.of(question), self._noul_ending
         asked = wording.question_text(question)
         printed = [label.text for label in labels]

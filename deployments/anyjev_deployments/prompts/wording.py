@@ -55,6 +55,10 @@ class Wording:
         return "\n".join(lines) + self.after_options
 
 
+RELEASED = (Wording(),)
+"""Every replica serves them all."""
+
+
 def _option_text(question: CanonicalQuestion, option: int) -> str:
     name, description = question.options[option], question.descriptions[option]
     if question.kind == "score":

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from anyjev_core.errors import DeadlineError
 from anyjev_deployments.engines.base import load_engine
 from anyjev_deployments.serve.scaling import OUTSTANDING_TOKENS
 from anyjev_deployments.serve.watchdog import Watchdog
@@ -35,7 +36,8 @@ class Replica:
             outcomes = await self._engine.read(wave.shards)
         finally:
             self._waves.remove(wave)
-        self._watchdog.answered(outcomes, more_to_come=bool(self._waves))
+        if not all(isinstance(outcome, DeadlineError) for outcome in outcomes):  # A hung engine gives those too.
+            self._watchdog.answered(outcomes, more_to_come=bool(self._waves))
         readings = [outcome for outcome in outcomes if isinstance(outcome, Reading)]
         self._totals.update(calls=1, shards=len(readings), tokens=sum(r.computed_tokens for r in readings))
         return WaveReply(self._engine.card.identity, outcomes)

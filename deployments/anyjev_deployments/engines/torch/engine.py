@@ -1,19 +1,21 @@
 """The engine for machines without vLLM: transformers on a CPU, a CUDA GPU or an Apple GPU."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, Literal
 
-import psutil
 import torch
-from pydantic import Field
+from pydantic import Field, StrictBool
 from transformers import AutoModelForCausalLM
 
 from anyjev_core.errors import EngineError, SetupError
-from anyjev_deployments.engines.language_model import LanguageModelEngine
+from anyjev_core.messages import Priority
+from anyjev_deployments.engines.language_model import BATCH_PATIENCE_STEPS, FLOAT32_HEAD, LanguageModelEngine
+from anyjev_deployments.engines.torch.cores import usable_cores
 from anyjev_deployments.engines.torch.cpu_kernels import keep_freed_memory, use_cpu_kernels
+from anyjev_deployments.engines.torch.last_layer import Float32Head
 from anyjev_deployments.engines.torch.packed_attention import packing_is_exact
 from anyjev_deployments.engines.torch.passes import Job, PackedPasses, PlainPasses
 from anyjev_deployments.prompts.builder import Prompt
@@ -29,6 +31,18 @@ class TorchArgs(Section):
     batch_tokens: int | None = Field(default=None, ge=1)
     cpu_kernels: Literal["onednn", "int8", "plain"] = "onednn"
     cache_mib: int = Field(default=1024, ge=0)
+    trust_remote_code: StrictBool = False
+
+
+@dataclass(slots=True)
+class _Turn:
+    """A job's place in the queue."""
+
+    answer: asyncio.Future[Outcome]
+    is_live: bool
+    yields_until: int
+    """Live jobs pass it until this many of their tokens are computed."""
+    due: int | None = None
 
 
 class TorchEngine(LanguageModelEngine):
@@ -41,7 +55,7 @@ class TorchEngine(LanguageModelEngine):
         device = _best_device() if args.device == "auto" else args.device
         # Most CPUs have no bfloat16 arithmetic, and emulate it several times slower than float32.
         dtype = "float32" if settings.dtype == "auto" and device == "cpu" else settings.dtype
-        model: Any = AutoModelForCausalLM.from_pretrained(self.checkpoint.folder, dtype=dtype)
+        model: Any = self.load(AutoModelForCausalLM, dtype=dtype)
         model = model.to(device).eval()
         batch_tokens = args.batch_tokens or (1024 if device == "cpu" else 8192)
         if device == "cpu" and args.cpu_kernels != "plain" and model.dtype == torch.float32:
@@ -57,49 +71,60 @@ class TorchEngine(LanguageModelEngine):
             self.passes = PlainPasses(model)
         stored = (getattr(self.config, "quantization_config", None) or {}).get("quant_method")
         quantization = "int8-dynamic" if args.cpu_kernels == "int8" else stored
-        self.card = self.make_card(model.dtype, quantization, batch_tokens, device != "cpu")
+        if settings.head_dtype == "float32" and model.dtype != torch.float32:
+            model.set_output_embeddings(Float32Head(model.get_output_embeddings()))
+            quantization = f"{quantization},{FLOAT32_HEAD}" if quantization else FLOAT32_HEAD
+        self._on_gpu = device != "cpu"
+        self.card = self.make_card(model.dtype, quantization, batch_tokens, self._on_gpu)
         # Ray limits a worker to one thread unless it is told otherwise.
-        threads = args.threads or max(1, _cores() // settings.replicas)
+        threads = args.threads or max(1, usable_cores() // settings.replicas)
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
-        self._queue: dict[Job, asyncio.Future[Outcome]] = {}
-        self._due: dict[Job, int] = {}
-        self._clock = 0  # tokens computed
+        self._queue: dict[Job, _Turn] = {}
+        self._clock = self._live_clock = 0  # tokens computed, and those of live jobs
         self._worker: asyncio.Task[None] | None = None
 
-    async def score(self, prompts: Sequence[Prompt]) -> list[Outcome]:
+    async def score(self, prompts: Sequence[Prompt], priority: Priority) -> list[Outcome]:
         loop = asyncio.get_running_loop()
-        jobs: dict[Job, asyncio.Future[Outcome]] = {Job(prompt): loop.create_future() for prompt in prompts}
+        is_live = priority == "live"
+        yields_until = 0 if is_live else self._live_clock + BATCH_PATIENCE_STEPS * self.card.batch_tokens
+        jobs = {Job(prompt): _Turn(loop.create_future(), is_live, yields_until) for prompt in prompts}
         self._queue.update(jobs)
         if self._worker is None or self._worker.done():
             self._worker = loop.create_task(self._work())
         try:
-            return await asyncio.gather(*jobs.values())
+            return await asyncio.gather(*(turn.answer for turn in jobs.values()))
         finally:
             for job in jobs:
                 self._queue.pop(job, None)
 
     async def _work(self) -> None:
         while jobs := self._next_jobs():
-            failure, before = None, [job.computed_tokens for job in jobs]
+            failure, before = None, [(job.computed_tokens, self._queue[job]) for job in jobs]
             try:
                 await asyncio.get_running_loop().run_in_executor(self._thread, self.passes.run, jobs)
             except Exception as error:
                 failure = EngineError(f"the forward pass failed: {type(error).__name__}: {error}")
-            for job, had in zip(jobs, before, strict=True):
+            for job, (had, turn) in zip(jobs, before, strict=True):
                 self._clock += job.computed_tokens - had
+                self._live_clock += job.computed_tokens - had if turn.is_live else 0
                 # A failure falls on the jobs that were in the pass, and always on the first, so the queue moves.
                 outcome = job.reading or (failure if job.computed_tokens > had or job is jobs[0] else None)
-                if outcome and (waiter := self._queue.pop(job, None)) and not waiter.done():
-                    waiter.set_result(outcome)
+                if outcome and self._queue.pop(job, None) and not turn.answer.done():
+                    turn.answer.set_result(outcome)
 
     def _next_jobs(self) -> list[Job]:
         """Soonest due first. One is due when it would end if it ran alone from its arrival, so none waits for ever.
 
-        Only between passes, which change the cache.
+        Batch jobs that still yield come after all others. Only between passes, which change the cache.
         """
-        due = self._due
-        self._due = {job: due[job] if job in due else self._clock + self._whole_passes(job) for job in self._queue}
-        return sorted(self._queue, key=self._due.__getitem__)[:_MOST_JOBS_IN_A_PASS]
+        places: dict[Job, tuple[bool, int]] = {}
+        for job, turn in self._queue.items():
+            if turn.due is None:
+                turn.due = self._clock + self._whole_passes(job)
+            places[job] = (turn.yields_until > self._live_clock, turn.due)
+        jobs = sorted(places, key=places.__getitem__)[:_MOST_JOBS_IN_A_PASS]
+        # A GPU would waste a short pass. On a CPU, filling one only makes live work wait for the filling.
+        return jobs if self._on_gpu else [job for job in jobs if not places[job][0]] or jobs
 
     def _whole_passes(self, job: Job) -> int:
         """Its tokens, rounded down so that short prompts keep their order, and each call ends before the next."""
@@ -116,9 +141,3 @@ def _best_device() -> str:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def _cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # Two threads on one core gain nothing, but a small virtual machine's count of cores is not reliable.
-    return min(allowed, max(2, psutil.cpu_count(logical=False) or allowed))

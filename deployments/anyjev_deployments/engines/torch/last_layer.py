@@ -23,6 +23,25 @@ class AnswerRowsOnly(nn.Module):
         return outputs
 
 
+class Float32Head(nn.Module):
+    """An output layer whose results are not rounded to half precision, where close logits become ties."""
+
+    def __init__(self, linear: Any) -> None:
+        super().__init__()
+        # CUDA can keep the sums in float32, and so needs no second copy of the weight.
+        self.weight = linear.weight.detach() if linear.weight.is_cuda else linear.weight.detach().float()
+        self._bias = 0 if linear.bias is None else linear.bias.detach()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows = inputs.flatten(end_dim=-2)
+        logits: torch.Tensor
+        if self.weight.is_cuda:
+            logits = torch.mm(rows, self.weight.T, out_dtype=torch.float32)
+        else:
+            logits = rows.float() @ self.weight.T
+        return logits.add_(self._bias).view(*inputs.shape[:-1], len(self.weight))
+
+
 def trim_last_layer(model: Any) -> list[AnswerRowsOnly]:
     """Wrap what follows the last attention. The caller sets each wrapper's `rows` before every pass."""
     layer, width = model.model.layers[-1], model.config.hidden_size
