@@ -1,11 +1,15 @@
 import asyncio
 import time
+from collections import Counter
 
+import numpy as np
 import pytest
 from aiohttp import web
-from support.servers import KEY, free_port
+from support.servers import KEY
+from support.stand_in import StandIn, echo
 
 from anyjev_cluster import AsyncClient, Client
+from anyjev_cluster.clients.pace import Pace
 from anyjev_core import (
     AuthenticationError,
     Choice,
@@ -14,13 +18,17 @@ from anyjev_core import (
     Noul,
     OverloadedError,
     Score,
+    TooLargeError,
+    TooManyTokensError,
+    UnavailableError,
     UnknownModelError,
 )
 
 PET = Choice(criteria={"cat": None, "dog": None})
 QUESTIONS = {"pet": PET, "yes": Noul(instructions="?"), "size": Score(criteria=["small", "large"])}
 STATES = [f"{pet} {n}" for n in range(20) for pet in ("cat", "dog")]
-EMPTY_REPLY = {"model": "m", "answers": {}, "usage": {"input_tokens": 0}, "x_anyjev": {"computed_tokens": 0}}
+ONE = {"q": PET}
+NUMBERS = list(map(str, range(3000)))
 
 
 def test_the_blocking_client(cluster):
@@ -47,29 +55,13 @@ def test_errors_are_typed(cluster, options, error):
         client.decide("sleep 600", QUESTIONS)
 
 
-@pytest.fixture
-async def pretend():
-    """Starts a stand-in server, whose handler plants the load."""
-    runners = []
-
-    async def start(handler):
-        runners.append(web.ServerRunner(web.Server(handler)))
-        await runners[-1].setup()
-        await web.TCPSite(runners[-1], "127.0.0.1", port := free_port()).start()
-        return f"http://127.0.0.1:{port}"
-
-    yield start
-    for runner in runners:
-        await runner.cleanup()
-
-
 async def test_a_retry_waits_as_long_as_it_is_asked_to(pretend):
     arrivals = []
 
     async def full_twice(request):
         arrivals.append(time.monotonic())
         if len(arrivals) > 3:
-            return web.json_response(EMPTY_REPLY)
+            return web.json_response({"results": [echo("x")]})
         detail = {"error_type": "overloaded_error", "message": "full"}
         return web.json_response({"detail": detail}, status=529, headers={"Retry-After": "1"})
 
@@ -83,17 +75,141 @@ async def test_a_retry_waits_as_long_as_it_is_asked_to(pretend):
 async def test_decide_many_keeps_to_its_concurrency_and_reads_no_further_ahead(pretend):
     running, most, endless = set(), [], iter(range(10**9))
 
-    async def slow(request):
-        running.add(id(request))
+    async def slow(states):
+        running.update(states)
         most.append(len(running))
         await asyncio.sleep(0.05)
-        running.remove(id(request))
-        return web.json_response(EMPTY_REPLY)
+        running.difference_update(states)
 
-    async with AsyncClient(await pretend(slow)) as client:
+    async with AsyncClient(await pretend(StandIn(admit=slow))) as client:
         responses = client.decide_many(map(str, endless), QUESTIONS, concurrency=3)
         for _ in range(9):
             await anext(responses)
         await responses.aclose()
     assert 1 < max(most) <= 3
     assert next(endless) <= 12
+
+
+async def chosen(url, states, found=None, **options):
+    found = [] if found is None else found
+    async with AsyncClient(url) as client:
+        async for response in client.decide_many(states, ONE, **options):
+            found.append(response.choices["q"].choice)
+    return found
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_list_is_sampled_until_the_bound_is_claimed_and_the_rest_is_covered(pretend, blocking):
+    server = StandIn(lambda state: echo(state, 0.01 if len(server.sent("traffic")) > 600 else None))
+    url = await pretend(server)
+
+    def block():
+        with Client(url) as client:
+            return [response.choices["q"].choice for response in client.decide_many(NUMBERS, ONE)]
+
+    assert await (asyncio.to_thread(block) if blocking else chosen(url, np.array(NUMBERS))) == NUMBERS
+    sample = server.sent("traffic")
+    assert 600 + 64 <= len(sample) <= 600 + 2 * 128
+    assert {int(state) // 300 for state in sample[:100]} == set(range(10))
+    assert sorted(sample + server.sent("covered"), key=int) == NUMBERS
+    assert 16 < max(len(states) for states, _ in server.calls) <= 64
+    assert {how["priority"] for _, how in server.calls} == {"batch"}
+
+
+@pytest.mark.parametrize(
+    ("states", "options", "expected"),
+    [
+        (NUMBERS, {}, {"traffic": 2000, "stream": 1000}),
+        (iter(NUMBERS[:50]), {}, {"stream": 50}),
+        (NUMBERS[:50], {"rotations": 2}, {"stream": 50}),
+        (iter(NUMBERS[:50]), {"source": "traffic"}, {"traffic": 50}),
+    ],
+)
+async def test_what_no_sample_covers_is_a_stream(pretend, states, options, expected):
+    server = StandIn(lambda state: echo(state, 0.01 if int(state) % 10 else None))
+    await chosen(await pretend(server), states, **options)
+    assert Counter(how["source"] for states, how in server.calls for _ in states) == expected
+
+
+async def test_a_call_that_is_too_large_is_split_and_the_size_is_remembered(pretend):
+    refused = []
+
+    def at_most_five(states):
+        if len(states) > 5:
+            refused.append(states)
+            raise TooLargeError("split it")
+
+    server = StandIn(admit=at_most_five)
+    assert await chosen(await pretend(server), NUMBERS[:1000]) == NUMBERS[:1000]
+    assert 0 < len(refused) < len(server.calls) / 4
+
+
+@pytest.mark.parametrize("error", [TooManyTokensError, TooLargeError, InvalidRequestError, DeadlineError])
+async def test_a_bad_state_fails_at_its_own_position(pretend, error):
+    def answer(state):
+        if state == "170" and error is TooManyTokensError:
+            raise error("planted")
+        return echo(state)
+
+    def admit(states):
+        if "170" in states and error in (TooLargeError, DeadlineError):
+            raise error("planted")
+
+    states, found = NUMBERS[:300], []
+    states[170] = float("nan") if error is InvalidRequestError else "170"
+    with pytest.raises(error):
+        await chosen(await pretend(StandIn(answer, admit)), states, found)
+    assert found == NUMBERS[:170]
+
+
+async def test_only_the_states_that_met_an_outage_are_sent_again(pretend):
+    faults = {"20": [UnavailableError], "30": [OverloadedError], "40": [DeadlineError] * 2}
+
+    def answer(state):
+        if faults.get(state):
+            raise faults[state].pop()("planted")
+        return echo(state)
+
+    server = StandIn(answer)
+    assert await chosen(await pretend(server), NUMBERS[:100]) == NUMBERS[:100]
+    assert Counter(server.sent("traffic")) - Counter(NUMBERS) == {"20": 1, "30": 1, "40": 2}
+
+
+async def test_leaving_early_hangs_up(pretend):
+    arrived, left = asyncio.Event(), asyncio.Event()
+
+    async def hang(states):
+        arrived.set()
+        try:
+            await asyncio.Future()
+        finally:
+            left.set()
+
+    async with AsyncClient(await pretend(StandIn(admit=hang))) as client, asyncio.timeout(60):
+        first = asyncio.ensure_future(anext(client.decide_many(NUMBERS, ONE)))
+        await arrived.wait()
+        first.cancel()
+        await left.wait()
+
+
+async def test_a_cluster_of_the_first_release_gets_single_calls_that_it_knows(pretend):
+    server = StandIn(admit=lambda states: asyncio.sleep(600 if states == ["slow"] else 0), batches=False)
+    url = await pretend(server)
+    assert await chosen(url, NUMBERS[:100], rotations=2, priority="live", deadline_s=60) == NUMBERS[:100]
+    assert [how for _, how in server.calls] == [{"rotations": 2}] * 100
+    async with AsyncClient(url) as client:
+        with pytest.raises(DeadlineError):
+            await client.decide("slow", ONE, deadline_s=0.05)
+
+
+@pytest.mark.parametrize(
+    ("states_a_second", "deadline_s", "least", "most"),
+    [(5000, None, 1024, 2100), (1, None, 4, 12), (0.01, None, 1, 1), (100, 2, 20, 70)],
+)
+def test_the_pace_settles_at_what_a_cluster_answers_promptly(states_a_second, deadline_s, least, most):
+    pace, seen = Pace(16, deadline_s), []
+    for _ in range(1000):
+        in_flight = min(pace.allowed, 1024)
+        pace.answered(pace.size, in_flight / states_a_second, in_flight)
+        seen.append(pace.allowed)
+    assert least <= min(seen[100:]) <= max(seen[100:]) <= most

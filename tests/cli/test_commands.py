@@ -1,4 +1,3 @@
-import asyncio
 import csv
 import json
 import subprocess
@@ -11,7 +10,6 @@ from support.servers import COMMAND, KEY, free_port
 from support.synthetic import choice, saved, simulated_trace
 
 from anyjev_cluster.clients.admin import Admin
-from anyjev_cluster.jobs import pace
 from anyjev_cluster.jobs.output import ResumableOutput
 from anyjev_core.profile import Profile
 from anyjev_core.trace import Trace
@@ -76,19 +74,6 @@ def test_decide_answers_a_pipe_as_its_lines_come(cli, pets):
     assert process.returncode == 0
 
 
-def test_decide_killed_halfway_has_every_row_once(cli, pets):
-    pets(1200)
-    words = ["decide", *PLANTED, "pets.csv", "-o", "out.csv", "--rotations", "1", "--concurrency", "8"]
-    with subprocess.Popen([COMMAND, *words], stderr=subprocess.DEVNULL) as process:
-        eventually(lambda: Path("out.csv.resume").exists() and json.loads(Path("out.csv.resume").read_text())["rows"])
-        assert "another run is writing" in cli(*words).err
-        process.kill()
-    with Path("out.csv").open("a") as file:
-        file.write("half a ro")
-    assert "Resuming after" in cli(*words).err
-    assert [row["id"] for row in table("out.csv")] == list(map(str, range(1200)))
-
-
 def test_an_output_that_was_edited_meanwhile_is_not_resumed(tmp_path):
     output = ResumableOutput(path := tmp_path / "out.csv", "job", b"header\n")
     output.tally.rows += 1
@@ -97,22 +82,6 @@ def test_an_output_that_was_edited_meanwhile_is_not_resumed(tmp_path):
     path.write_bytes(b"header\nedited row\n")
     assert ResumableOutput(path, "job", b"header\n").tally.rows == 0
     assert (tmp_path / "out.csv.bak").read_bytes() == b"header\nedited row\n"
-
-
-@pytest.mark.parametrize(("prompt_s", "expected"), [(60, 5), (0, 1)])
-async def test_the_pace_rises_while_answers_are_prompt_and_falls_otherwise(monkeypatch, prompt_s, expected):
-    monkeypatch.setattr(pace, "_PROMPT_S", prompt_s)
-    limiter, active, seen = pace.Pace(5), set(), []
-
-    async def request(number):
-        async with limiter.turn():
-            active.add(number)
-            seen.append(len(active))
-            await asyncio.sleep(0.001)
-            active.remove(number)
-
-    await asyncio.gather(*map(request, range(40)))
-    assert max(seen[10:]) == expected
 
 
 def test_record_resumes_and_reads_each_state_once(cli, pets, monkeypatch):

@@ -4,28 +4,21 @@ import json
 
 import psutil
 import pytest
-import uvicorn
 from support.local import replaying
-from support.servers import COMMAND, free_port
+from support.servers import COMMAND
 from support.synthetic import choice
-
-from anyjev_deployments.http.app import make_app
-from anyjev_deployments.http.keys import Keys
 
 
 @pytest.mark.parametrize(
     "count", [pytest.param(20_000, marks=pytest.mark.slow), pytest.param(100_000, marks=pytest.mark.long)]
 )
 async def test_many_rows_run_in_flat_memory_and_survive_a_kill(
-    start_router, simulated_path, tmp_path, record_property, count
+    listen, simulated_path, tmp_path, record_property, count
 ):
-    """The router runs without Serve's proxy, which would take a quarter of an hour over 100,000."""
-    app, port = make_app(await start_router(model=replaying(simulated_path)), Keys()), free_port()
-    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_level="warning"))
-    serving = asyncio.create_task(server.serve())
+    url = await listen(model=replaying(simulated_path))
     (tmp_path / "q.json").write_text(json.dumps({"q": choice(10).model_dump()}))
     (tmp_path / "in.csv").write_text("id,state\n" + "".join(f"{n},{n} {'text ' * 40}\n" for n in range(count)))
-    words = f"decide --questions q.json in.csv -o out.csv --rotations 1 --concurrency 32 --url http://127.0.0.1:{port}"
+    words = f"decide --questions q.json in.csv -o out.csv --rotations 1 --concurrency 32 --url {url}"
     marker, memory = tmp_path / "out.csv.resume", []
 
     async def run_until(rows):
@@ -36,14 +29,10 @@ async def test_many_rows_run_in_flat_memory_and_survive_a_kill(
                 process.kill()
             elif 2000 < done < count / 2:
                 memory.append(psutil.Process(process.pid).memory_info().rss)
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.1)
         return process.returncode
 
-    try:
-        assert (await run_until(count / 2), await run_until(2 * count)) == (-9, 0)
-    finally:
-        server.should_exit = True
-        await serving
+    assert (await run_until(count / 2), await run_until(2 * count)) == (-9, 0)
     with (tmp_path / "out.csv").open(newline="") as file:
         assert [int(row["id"]) for row in csv.DictReader(file) if row["q_answer"]] == list(range(count))
     record_property("MB", [memory[0] >> 20, max(memory) >> 20])

@@ -53,6 +53,7 @@ def _decide(command: Parser) -> None:
     add("--format", choices=["csv", "tsv", "jsonl"], help="default: by the output's name, or else like the input")
     add("--rotations", type=_rotations, default="auto", metavar="auto|all|N", help="N is faster, and less accurate")
     add("--concurrency", type=_count, default=16, metavar="N", help="most requests at once (default: 16)")
+    add("--priority", choices=["live", "batch"], help="batch gives way to live calls, and is the default for STATES")
     _cluster(command)
 
 

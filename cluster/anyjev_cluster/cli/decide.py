@@ -21,7 +21,7 @@ async def run(args: Namespace) -> int:
     questions = read_questions(args.questions)
     if args.output:
         check_output(args.output, args.states, args.questions)
-    overrides = Overrides(rotations=args.rotations)
+    overrides = Overrides(rotations=args.rotations, priority=args.priority)
     async with aclosing(Caller(args.url, None, args.model, timeout=None, retries=_RETRIES)) as caller:
         if args.state is None:
             return await DecideJob(args, questions, caller, overrides).run()

@@ -1,25 +1,38 @@
-"""One decision over either transport: checked, sent, retried and parsed."""
+"""Decisions over either transport, and from a cluster of either age: checked, sent and parsed."""
 
+import asyncio
+import time
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, TypedDict
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from anyjev_cluster.clients.http import HttpTransport, cluster_url, with_retries
-from anyjev_core.errors import InvalidRequestError, problems_of
-from anyjev_core.messages import DecideRequest, DecideResponse
+from anyjev_cluster.clients.http import HttpTransport, cluster_url, error_named, with_retries
+from anyjev_core.errors import AnyJevError, DeadlineError, InvalidRequestError, NotFoundError, problems_of
+from anyjev_core.messages import Asking, BatchResponse, DecideResponse, FailedState, Priority, Source
 from anyjev_core.questions import Content, Question
 
 Questions = Mapping[str, Question | Mapping[str, Any]]
+Outcome = DecideResponse | Exception
+
+_STATE: TypeAdapter[Content] = TypeAdapter(Content)
+_LATER_OVERRIDES = ("priority", "deadline_s", "source")  # A cluster without the batch route refuses these.
+_RECHECK_S = 60.0  # It may be upgraded under a running client.
 
 
 class Overrides(TypedDict, total=False):
     rotations: Literal["auto", "all"] | int
     prior_strength: Literal["auto"] | float
+    priority: Priority | None
+    deadline_s: float | None
+    source: Source
 
 
 class _Transport(Protocol):
     async def decide(self, body: dict[str, Any]) -> Any: ...
+
+    async def decide_batch(self, body: dict[str, Any]) -> Any:
+        """Raises `NotFoundError` if the cluster has no such call."""
 
     async def close(self) -> None: ...
 
@@ -27,7 +40,9 @@ class _Transport(Protocol):
 class Caller:
     def __init__(self, url: str | None, api_key: str | None, model: str, timeout: float | None, retries: int) -> None:
         self._model = model
-        self._retries = retries
+        self.timeout = timeout
+        self.retries = retries
+        self._no_batches_until = self._no_later_overrides_until = 0.0
         self._transport: _Transport
         if (url := cluster_url(url)).startswith("ray://"):
             from anyjev_cluster.clients.ray_client import RayTransport  # An HTTP client needs no Ray.
@@ -36,17 +51,74 @@ class Caller:
         else:
             self._transport = HttpTransport(url, api_key, timeout)
 
+    @property
+    def batches(self) -> bool:
+        """Whether the cluster takes batch calls, as far as is known."""
+        return time.monotonic() >= self._no_batches_until
+
+    def asking(self, questions: Questions, overrides: Overrides) -> dict[str, Any]:
+        """A body without its states."""
+        try:
+            asking = Asking.model_validate({"model": self._model, "questions": questions, "x_anyjev": overrides})
+        except ValidationError as error:
+            raise InvalidRequestError(problems_of(error, ["body"])) from None
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return asking.model_dump(mode="json") | {"x_anyjev": given}
+
     async def decide(
         self, state: Content, questions: Questions, overrides: Overrides, patient: bool = True
     ) -> DecideResponse:
-        fields = {"model": self._model, "state": state, "questions": questions, "x_anyjev": overrides}
-        try:
-            body = DecideRequest.model_validate(fields).model_dump(mode="json")
-            body["x_anyjev"] = dict(overrides)
-        except ValidationError as error:
-            raise InvalidRequestError(problems_of(error, ["body"])) from None
-        reply = await with_retries(lambda: self._transport.decide(body), self._retries, patient)
-        return DecideResponse.model_validate(reply)
+        body = self.asking(questions, overrides) | {"state": checked_state(state)}
+        return await with_retries(lambda: self._decide(body), self.retries, patient)
+
+    async def decide_batch(self, asking: dict[str, Any], states: list[Content], source: Source) -> list[Outcome] | None:
+        """One try. None if the cluster has no batch call and the states must come one at a time."""
+        asking = asking | {"x_anyjev": {"priority": "batch", **asking["x_anyjev"], "source": source}}
+        if self.batches:
+            try:
+                return _outcomes(await self._transport.decide_batch(asking | {"states": states}), len(states))
+            except NotFoundError:
+                self._no_batches_until = time.monotonic() + _RECHECK_S
+        return [await self._decide(asking | {"state": states[0]})] if len(states) == 1 else None
 
     async def aclose(self) -> None:
         await self._transport.close()
+
+    async def _decide(self, body: dict[str, Any]) -> DecideResponse:
+        given = body["x_anyjev"]
+        if time.monotonic() >= self._no_later_overrides_until:
+            try:
+                return DecideResponse.model_validate(await self._transport.decide(body))
+            except InvalidRequestError as error:
+                if not any(p["type"] == "extra_forbidden" and p["loc"][-1] in _LATER_OVERRIDES for p in error.problems):
+                    raise
+                self._no_later_overrides_until = time.monotonic() + _RECHECK_S
+        known = {name: value for name, value in given.items() if name not in _LATER_OVERRIDES}
+        try:
+            async with asyncio.timeout(given.get("deadline_s")):  # Hanging up frees the work.
+                return DecideResponse.model_validate(await self._transport.decide(body | {"x_anyjev": known}))
+        except TimeoutError:
+            raise DeadlineError(f"no answer within the deadline of {given['deadline_s']:g} s") from None
+
+
+def checked_state(state: Content) -> Content:
+    """A copy in JSON's own types."""
+    try:
+        return _STATE.dump_python(_STATE.validate_python(state), mode="json")
+    except ValidationError as error:
+        raise InvalidRequestError(problems_of(error, ["body", "state"])) from None
+
+
+def _outcomes(reply: Any, count: int) -> list[Outcome]:
+    try:
+        results = BatchResponse.model_validate(reply).results
+    except ValidationError:
+        results = []
+    if len(results) != count:
+        raise AnyJevError("the reply to a batch call does not have a result for each state; is it an anyjev cluster?")
+    return [_error(result) if isinstance(result, FailedState) else result for result in results]
+
+
+def _error(failed: FailedState) -> AnyJevError:
+    error = failed.error
+    return InvalidRequestError(error.problems) if error.problems else error_named(error.error_type, error.message)

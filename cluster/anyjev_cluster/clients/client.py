@@ -3,18 +3,22 @@
 import os
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 from functools import partial
-from typing import Self, Unpack
+from itertools import islice
+from typing import Self, TypeVar, Unpack
 
 from anyio.from_thread import start_blocking_portal
 
 from anyjev_cluster.clients.caller import Caller, Overrides, Questions
-from anyjev_cluster.clients.ordered import check_many, in_order
+from anyjev_cluster.clients.many import Many
+from anyjev_cluster.clients.ordered import in_order
 from anyjev_core.messages import DEFAULT_MODEL_NAME, DecideResponse
 from anyjev_core.questions import Content
+
+T = TypeVar("T")
 
 
 class AsyncClient:
@@ -38,12 +42,19 @@ class AsyncClient:
     async def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
         return await self._caller.decide(state, questions, overrides, patient=False)
 
-    def decide_many(
+    async def decide_many(
         self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
     ) -> AsyncGenerator[DecideResponse, None]:
-        """A response for each state, in order. It waits out a full queue, and raises any other error at the
-        position of its state."""
-        return in_order(partial(self._caller.decide, questions=questions, overrides=overrides), states, concurrency)
+        """A response for each state, in order, from at most `concurrency` batch calls at once.
+
+        Of a list, a random sample is answered first. A lazy iterable is read at most `concurrency` states ahead.
+        It waits out a full queue, and raises any other error at the position of its state.
+        """
+        many = Many(self._caller, states, questions, overrides, concurrency)
+        await many.take_sample()
+        async with aclosing(in_order(many.decide, enumerate(many.states), many.ahead)) as responses:
+            async for response in responses:
+                yield response
 
     async def close(self) -> None:
         await self._caller.aclose()
@@ -76,23 +87,21 @@ class Client:
         self._close = weakref.finalize(self, lambda: resources.close() if os.getpid() == process else None)
 
     def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
-        future = self._start(state, questions, overrides, patient=False)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C, so that the cluster stops too
+        return self._wait(partial(self._caller.decide, state, questions, overrides, patient=False))
 
     def decide_many(
         self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
     ) -> Generator[DecideResponse, None, None]:
         """See `AsyncClient.decide_many`."""
         # `states` is read here and not in the client's thread: it may be a cursor that is bound to this one.
-        check_many(states, concurrency)
+        many = Many(self._caller, states, questions, overrides, concurrency)
+        self._wait(many.take_sample)
         started: deque[Future[DecideResponse]] = deque()
         try:
-            for state in states:
-                started.append(self._start(state, questions, overrides, patient=True))
-                if len(started) == concurrency:
+            numbered = enumerate(many.states)
+            while taken := list(islice(numbered, many.stride)):
+                started.extend(self._wait(partial(many.start, taken)))
+                while len(started) > many.ahead - many.stride:
                     yield started[0].result()
                     started.popleft()
             while started:
@@ -111,9 +120,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(
-        self, state: Content, questions: Questions, overrides: Overrides, patient: bool
-    ) -> Future[DecideResponse]:
+    def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         if os.getpid() != self._process:
             raise RuntimeError("a Client does not survive a fork; make a new one in this process")
-        return self._portal.start_task_soon(self._caller.decide, state, questions, overrides, patient)
+        future = self._portal.start_task_soon(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, so that the cluster stops too

@@ -23,6 +23,7 @@ _BY_TYPE = {
     for kind in vars(errors).values()
     if isinstance(kind, type) and issubclass(kind, AnyJevError) and kind is not InvalidRequestError
 }
+_BY_STATUS = {kind.status: kind for kind in (errors.NotFoundError, errors.TooLargeError)}
 _MOST_PAUSE_S = 60.0
 
 
@@ -66,6 +67,9 @@ class HttpTransport:
     async def decide(self, body: dict[str, Any]) -> Any:
         return await self.request("POST", "/v1/systemone", body)
 
+    async def decide_batch(self, body: dict[str, Any]) -> Any:
+        return await self.request("POST", "/v1/batch", body)
+
     async def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
         if self._session is None or self._session.closed or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()
@@ -93,15 +97,19 @@ class HttpTransport:
             await self._session.close()
 
 
+def error_named(error_type: str, message: str) -> AnyJevError:
+    return _BY_TYPE.get(error_type, AnyJevError)(message)
+
+
 def _error_of(status: int, retry_after: str, content: bytes) -> AnyJevError:
     try:
         detail = json.loads(content)["detail"]
         if isinstance(detail, list):
             return InvalidRequestError(detail)
-        error = _BY_TYPE.get(detail["error_type"], AnyJevError)(detail["message"])
+        error = error_named(detail["error_type"], detail["message"])
     except (ValueError, KeyError, TypeError):
         # From a proxy or a load balancer, or from Serve about a router that died.
-        kind = UnavailableError if status in (408, 429) or status >= 500 else AnyJevError
+        kind = UnavailableError if status in (408, 429) or status >= 500 else _BY_STATUS.get(status, AnyJevError)
         error = kind(f"HTTP {status}: {content[:200].decode(errors='replace')}")
     if isinstance(error, UnavailableError) and retry_after.isdecimal():
         error.retry_after = int(retry_after)

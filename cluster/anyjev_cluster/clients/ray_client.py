@@ -10,7 +10,7 @@ from ray import serve
 from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import RayServeException
 
-from anyjev_core.errors import DeadlineError, UnavailableError
+from anyjev_core.errors import DeadlineError, NotFoundError, UnavailableError
 
 
 class RayTransport:
@@ -27,11 +27,19 @@ class RayTransport:
             raise UnavailableError(f"cannot reach the application at {url}: {error}") from error
 
     async def decide(self, body: dict[str, Any]) -> Any:
-        response = self._handle.decide.remote(body)
+        return await self._call(self._handle.decide, body)
+
+    async def decide_batch(self, body: dict[str, Any]) -> Any:
+        return await self._call(self._handle.decide_batch, body)
+
+    async def _call(self, method: Any, body: dict[str, Any]) -> Any:
+        response = method.remote(body)
         try:
             async with asyncio.timeout(self._timeout):
                 return await response
         except RayTaskError as error:
+            if isinstance(error.cause, RayServeException) and "does not exist" in str(error.cause):
+                raise NotFoundError("the application has no such method") from None
             raise error.cause from None
         except (RayActorError, RayServeException) as error:
             raise UnavailableError(f"the router did not answer ({type(error).__name__})") from error

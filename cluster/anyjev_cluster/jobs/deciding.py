@@ -1,37 +1,38 @@
 """Answers every row of a file, in order and in flat memory."""
 
 import hashlib
+import pickle
 import shutil
 import signal
 import sys
 import tempfile
-import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import aclosing, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
-from tqdm import tqdm
-
+from anyjev_cluster.clients.batcher import REFUSALS, Batcher
 from anyjev_cluster.clients.caller import Caller, Overrides
 from anyjev_cluster.clients.ordered import in_order
+from anyjev_cluster.clients.pace import MOST_STATES_A_CALL
+from anyjev_cluster.clients.sample import Sample
 from anyjev_cluster.files.answers import JsonLinesAnswers, TableAnswers, chosen_option
 from anyjev_cluster.files.labels import LabelReader
 from anyjev_cluster.files.states import STANDARD_INPUT, Row, StatesFile, open_states
 from anyjev_cluster.jobs.examples import draw
+from anyjev_cluster.jobs.meter import Meter
 from anyjev_cluster.jobs.output import Checkpoint, ResumableOutput
-from anyjev_cluster.jobs.pace import Pace
-from anyjev_cluster.terminal import progress, say
+from anyjev_cluster.terminal import say
 from anyjev_core.canonical import canonical
-from anyjev_core.errors import DeadlineError, FormatError, InvalidRequestError, TooLargeError, TooManyTokensError
-from anyjev_core.messages import DecideResponse
+from anyjev_core.errors import DeadlineError, EngineError, FormatError
+from anyjev_core.messages import DecideResponse, Source
 from anyjev_core.questions import Question
 from anyjev_core.trace import UNLABELLED
 
-_ROW_ERRORS = (InvalidRequestError, TooLargeError, TooManyTokensError)
-_ESTIMATE_AFTER_S = 5
-_WORTH_ADVICE_S = 60
+_PLAIN_STATE = "0"
+_BYTES_AHEAD = 32 << 20
+_PIPE_ROWS_A_CALL = 8  # Nobody knows how long its rows are.
 _BAD_ROWS_SHOWN = 20
 
 
@@ -41,7 +42,8 @@ class DecideJob:
         self._questions = questions
         self._caller = caller
         self._overrides = overrides
-        self._pace = Pace(args.concurrency)
+        self._batcher = Batcher(caller, questions, overrides, args.concurrency)
+        self._ahead = args.concurrency * _PIPE_ROWS_A_CALL
         self._name = "standard input" if str(args.states) == "-" else str(args.states)
         (self._first_id, first), *others = questions.items()
         if args.label_column and others:
@@ -58,7 +60,7 @@ class DecideJob:
         if not (args.output or args.sample or args.format in ("csv", "tsv")):
             with _interruptible():
                 rows = open_states(source, args.state_column, args.encoding, self._name)
-            return await self._answer(rows, None, self._writer(rows, []), None)
+            return await self._answer(lambda: rows, None, self._writer(rows, []), None)
         # These need the input twice, and a pipe gives it once.
         with tempfile.NamedTemporaryFile() as copy, open(source, "rb", closefd=isinstance(source, Path)) as pipe:
             with _interruptible():
@@ -80,9 +82,15 @@ class DecideJob:
             raise FormatError(f"{self._name} {first_problem}")
         if args.label_column and Row(0, dict.fromkeys(fields, "")).cell(args.label_column) is None:
             raise FormatError(f"{self._name} has no column {args.label_column!r}")
-        rows: Iterable[Row] = StatesFile(path, self._name, args.state_column, survey.encoding)
+        fitting = _BYTES_AHEAD * total // path.stat().st_size
+        self._ahead = max(args.concurrency, min(args.concurrency * MOST_STATES_A_CALL, fitting))
+        drawn: list[Row] = []
+
+        def rows() -> Iterable[Row]:
+            return drawn or StatesFile(path, self._name, args.state_column, survey.encoding)
+
         if args.sample:
-            rows, total = draw(rows, args.sample), min(total, args.sample)
+            drawn, total = draw(rows(), args.sample), min(total, args.sample)
         writer = self._writer(survey, list(fields))
         if not args.output:
             return await self._answer(rows, total, writer, None)
@@ -103,7 +111,7 @@ class DecideJob:
         output = ResumableOutput(args.output, digest.hexdigest(), (mark + writer.header).encode())
         finished = False
         try:
-            status = await self._answer(islice(rows, output.tally.rows, None), total, writer, output)
+            status = await self._answer(rows, total, writer, output)
             finished = True
             return status
         finally:
@@ -119,43 +127,76 @@ class DecideJob:
             return JsonLinesAnswers()
         return TableAnswers(states.columns or fields, self._questions, "\t" if form == "tsv" else ",")
 
-    async def _decide(self, row: Row) -> tuple[Row, DecideResponse | str]:
+    async def _decide(self, row: Row, source: Source) -> DecideResponse | str:
         if row.problem:
-            return row, f"line {row.line} {row.problem}"
-        for _ in range(3):  # A deadline may have passed because of the rows around it.
+            return f"line {row.line} {row.problem}"
+        try:
             try:
-                async with self._pace.turn():
-                    return row, await self._caller.decide(row.state, self._questions, self._overrides)
-            except _ROW_ERRORS as error:
-                return row, f"line {row.line} was refused: {error}"
-            except DeadlineError:
-                continue
-        raise DeadlineError(f"line {row.line} keeps passing the deadline; raise limits.deadline_s or lower --rotations")
+                return await self._batcher.decide(row.state, source)
+            except EngineError:
+                # An engine that fails on any state ends the run here, so that no row is given up for it.
+                await self._caller.decide(_PLAIN_STATE, self._questions, self._overrides | {"rotations": 1})
+                try:
+                    return await self._batcher.decide(row.state, source)
+                except EngineError as error:
+                    return f"line {row.line} could not be read: {error}"
+        except REFUSALS as error:
+            return f"line {row.line} was refused: {error}"
+        except DeadlineError:
+            advice = "raise limits.deadline_s or lower --rotations"
+            raise DeadlineError(f"line {row.line} keeps passing the deadline; {advice}") from None
+
+    async def _take_sample(
+        self, sample: Sample[str], rows: Iterable[Row], output: ResumableOutput | None, meter: Meter
+    ) -> None:
+        wanted = set(sample.positions) - sample.outcomes.keys()
+        with tempfile.TemporaryFile() as drawn:  # Thousands of long rows would not be flat memory.
+            offsets = {}
+            for position, row in enumerate(rows):
+                if position in wanted:
+                    offsets[position] = drawn.tell()
+                    pickle.dump(row, drawn)
+
+            async def decide(position: int) -> DecideResponse | str:
+                drawn.seek(offsets[position])
+                return await self._decide(pickle.load(drawn), "traffic")
+
+            async with aclosing(sample.answers(decide, self._ahead)) as answers:
+                async for position, outcome in answers:
+                    if output:
+                        output.keep(position, outcome)
+                    meter.count(outcome)
 
     async def _answer(
         self,
-        rows: Iterable[Row],
+        rows: Callable[[], Iterable[Row]],
         total: int | None,
         writer: JsonLinesAnswers | TableAnswers,
         output: ResumableOutput | None,
     ) -> int:
+        """`rows` is called twice only if there is a `total`."""
         tally = output.tally if output else Checkpoint(job="")
         write = output.write if output else _print
         if not output:
             write(writer.header.encode())
-        started, skipped, estimated = time.monotonic(), tally.rows, total is None
-        with progress(total, skipped, " rows") as bar:
-            async with aclosing(
-                in_order(self._decide, rows, self._args.concurrency, blocking=total is None)
-            ) as results:
-                async for row, outcome in results:
+        sample: Sample[str] = Sample(total or 0, self._overrides)
+        for kept in output.sampled() if output else ():
+            sample.add(kept.position, kept.outcome)
+
+        async def decide(numbered: tuple[int, Row]) -> tuple[int, Row, DecideResponse | str]:
+            position, row = numbered
+            return position, row, sample.outcomes.get(position) or await self._decide(row, sample.source_of_rest)
+
+        with closing(Meter(total, tally.rows + sum(position >= tally.rows for position in sample.outcomes))) as meter:
+            if sample.positions and not tally.rows:  # What is left of a file is no fair sample of it.
+                await self._take_sample(sample, rows(), output, meter)
+            rest = islice(enumerate(rows()), tally.rows, None)
+            async with aclosing(in_order(decide, rest, self._ahead, blocking=total is None)) as results:
+                async for position, row, outcome in results:
                     self._count(tally, row, outcome)
                     write(writer.row(row.cells, outcome).encode())
-                    bar.update()
-                    elapsed = time.monotonic() - started
-                    if total and not estimated and elapsed > _ESTIMATE_AFTER_S and not isinstance(outcome, str):
-                        estimated = True
-                        _estimate(elapsed / (tally.rows - skipped) * (total - tally.rows), outcome)
+                    if position not in sample.outcomes:
+                        meter.count(outcome)
         say(f"Answered {tally.rows - tally.failed} of {tally.rows} rows.")
         if tally.labelled:
             say(f"{tally.right} of the {tally.labelled} labelled rows are right; `eval` tells more.")
@@ -194,16 +235,3 @@ def _interruptible() -> Iterator[None]:
 def _print(line: bytes) -> None:
     sys.stdout.buffer.write(line)
     sys.stdout.buffer.flush()
-
-
-def _estimate(seconds: float, sample: DecideResponse) -> None:
-    say(f"About {tqdm.format_interval(seconds)} to go.")
-    how = max((answer.x_anyjev for answer in sample.answers.values()), key=lambda how: how.rotations_read)
-    if seconds > _WORTH_ADVICE_S:
-        advice = "--sample 50 tries a few rows; more replicas or a GPU shorten it"
-        if how.rotations_read > 2 and how.disagreement_bound is None:
-            advice += (
-                f"; --rotations 2 is about {how.rotations_read / 2:.0f} times as fast and less accurate; once the "
-                "question is certified, by `calibrate` or by use, it stops early by itself"
-            )
-        say(f"{advice}.")

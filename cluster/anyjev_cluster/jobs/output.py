@@ -4,6 +4,8 @@ import fcntl
 import os
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Literal
@@ -13,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from anyjev_cluster.files.text import replacing
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import FormatError
+from anyjev_core.messages import DecideResponse
 
 _CHECKPOINT_EVERY_S = 1.0
 
@@ -30,11 +33,22 @@ class Checkpoint(BaseModel):
     right: int = 0
 
 
+class SampledRow(BaseModel):
+    format: Literal[1] = 1
+    job: str
+    position: int
+    outcome: DecideResponse | str
+
+
 class ResumableOutput:
-    """A checkpoint beside the file says how much of it is sure. Whatever follows is cut off and done again."""
+    """A checkpoint beside the file says how much of it is sure. Whatever follows is cut off and done again.
+
+    The rows that were answered before their turn wait in a second file.
+    """
 
     def __init__(self, path: Path, job: str, header: bytes) -> None:
         self._marker = path.with_name(f"{path.name}.resume")
+        self._sample_path = path.with_name(f"{path.name}.resume-sample")
         self._file = _locked(path)
         try:
             saved = Checkpoint.model_validate_json(self._marker.read_bytes())
@@ -44,16 +58,39 @@ class ResumableOutput:
         self.tally = saved if resumes else Checkpoint(job=job)
         if resumes:
             self._file.truncate(saved.size)
-            say(f"Resuming after {saved.rows} rows.")
         else:
             self._marker.unlink(missing_ok=True)
+            self._sample_path.unlink(missing_ok=True)
             if path.stat().st_size:
                 backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
                 say(f"The earlier {path} is kept as {path.replace(next(b for b in backups if not b.exists()))}.")
                 self._file.close()
                 self._file = _locked(path)
             self._append(header)
+        self._sample = self._sample_path.open("ab")
+        self._early = {row.position for row in self.sampled()}
+        if resumes:
+            say(f"Resuming after {self._answered()} rows.")
         self._save()
+
+    def sampled(self) -> Iterator[SampledRow]:
+        """In the order in which they were kept."""
+        with self._sample_path.open("rb") as file:
+            for line in file:
+                with suppress(ValidationError):  # Cut short by the interruption; that row is answered again.
+                    if (row := SampledRow.model_validate_json(line)).job == self.tally.job:
+                        yield row
+
+    def keep(self, position: int, outcome: DecideResponse | str) -> None:
+        """A row of the sample."""
+        row = SampledRow(job=self.tally.job, position=position, outcome=outcome)
+        self._sample.write(f"\n{row.model_dump_json()}".encode())
+        self._sample.flush()
+        self._early.add(position)
+        self._save_if_due()
+
+    def _answered(self) -> int:
+        return self.tally.rows + sum(position >= self.tally.rows for position in self._early)
 
     def _append(self, data: bytes) -> None:
         self._file.write(data)
@@ -63,20 +100,26 @@ class ResumableOutput:
     def write(self, line: bytes) -> None:
         """Count the row in `tally` first."""
         self._append(line)
+        self._save_if_due()
+
+    def _save_if_due(self) -> None:
         if time.monotonic() - self._saved_at > _CHECKPOINT_EVERY_S:
             self._save()
 
     def close(self, finished: bool) -> None:
         self._save()
         self._file.close()
+        self._sample.close()
         if finished:
             self._marker.unlink()
+            self._sample_path.unlink(missing_ok=True)
         else:
-            say(f"Stopped after {self.tally.rows} rows. The same command goes on from there.")
+            say(f"Stopped after {self._answered()} rows. The same command goes on from there.")
 
     def _save(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        for file in (self._sample, self._file):
+            file.flush()
+            os.fsync(file.fileno())
         with replacing(self._marker) as marker:
             marker.write(self.tally.model_dump_json().encode())
         self._saved_at = time.monotonic()

@@ -1,0 +1,137 @@
+"""Gathers the states that are asked one by one into batch calls."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from anyjev_cluster.clients.caller import Caller, Outcome, Overrides, Questions, checked_state
+from anyjev_cluster.clients.http import with_retries
+from anyjev_cluster.clients.pace import Pace
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import DeadlineError, InvalidRequestError, OverloadedError, TooLargeError, TooManyTokensError
+from anyjev_core.messages import DecideResponse, Source
+from anyjev_core.questions import Content
+
+REFUSALS = (InvalidRequestError, TooLargeError, TooManyTokensError)
+"""What one bad state can cause."""
+
+_MOST_CHARACTERS_A_CALL = 1 << 19
+_PARTIAL_CALLS = 2  # With this many calls under way, the next waits until it is full.
+
+
+@dataclass(eq=False, slots=True)
+class _Asked:
+    state: Content
+    characters: int
+    source: Source
+    alone: bool
+    response: asyncio.Future[DecideResponse]
+
+
+class Batcher:
+    """One run's questions about many states. A state is answered, tried again or refused whatever its neighbours do."""
+
+    def __init__(self, caller: Caller, questions: Questions, overrides: Overrides, concurrency: int) -> None:
+        self._caller = caller
+        self._questions = questions
+        self._overrides = overrides
+        self._concurrency = concurrency
+        self._waiting: deque[_Asked] = deque()
+        self._calls: dict[asyncio.Task[None], list[_Asked]] = {}
+        self._due = False
+
+    async def decide(self, state: Content, source: Source) -> DecideResponse:
+        state = checked_state(state)
+        for alone in (False, True):  # A deadline may have passed because of the states around it.
+            with suppress(DeadlineError):
+                return await self._retried(state, source, alone)
+        return await self._retried(state, source, alone=True)
+
+    @cached_property
+    def _asking(self) -> dict[str, Any]:
+        return self._caller.asking(self._questions, self._overrides)
+
+    @cached_property
+    def _pace(self) -> Pace:
+        limits = (self._asking["x_anyjev"].get("deadline_s"), self._caller.timeout)
+        return Pace(self._concurrency, min(filter(None, limits), default=None))
+
+    async def _retried(self, state: Content, source: Source, alone: bool) -> DecideResponse:
+        return await with_retries(lambda: self._ask(state, source, alone), self._caller.retries, patient=True)
+
+    def _ask(self, state: Content, source: Source, alone: bool) -> asyncio.Future[DecideResponse]:
+        asked = _Asked(state, len(state_text(state)), source, alone, asyncio.get_running_loop().create_future())
+        asked.response.add_done_callback(lambda response: self._soon() if response.cancelled() else None)
+        self._waiting.append(asked)
+        self._soon()
+        return asked.response
+
+    def _soon(self) -> None:
+        """Not at once, so that the states that come together go together."""
+        if not self._due:
+            asyncio.get_running_loop().call_soon(self._send_waiting, self._pace)
+            self._due = True
+
+    def _send_waiting(self, pace: Pace) -> None:
+        self._due = False
+        for call, batch in self._calls.items():
+            if all(asked.response.cancelled() for asked in batch):
+                call.cancel()  # so that the cluster stops too
+        while self._waiting and len(self._calls) < self._concurrency:
+            size = pace.size if self._caller.batches and not self._waiting[0].alone else 1
+            if self._calls and self._in_flight() + size > pace.allowed:
+                return
+            if len(self._calls) >= _PARTIAL_CALLS and len(self._waiting) < size:
+                return
+            if batch := self._take(size):
+                call = asyncio.create_task(self._send(batch))
+                call.add_done_callback(self._ended)
+                self._calls[call] = batch
+
+    def _in_flight(self) -> int:
+        return sum(map(len, self._calls.values()))
+
+    def _take(self, size: int) -> list[_Asked]:
+        batch: list[_Asked] = []
+        characters = 0
+        while self._waiting and len(batch) < size:
+            asked = self._waiting[0]
+            characters += asked.characters
+            if batch and (asked.alone or asked.source != batch[0].source or characters > _MOST_CHARACTERS_A_CALL):
+                break
+            if not self._waiting.popleft().response.done():
+                batch.append(asked)
+        return batch
+
+    def _ended(self, call: asyncio.Task[None]) -> None:
+        del self._calls[call]
+        self._soon()
+
+    async def _send(self, batch: list[_Asked]) -> None:
+        started, in_flight = time.monotonic(), self._in_flight()
+        outcomes: list[Outcome] | None
+        try:
+            outcomes = await self._caller.decide_batch(self._asking, [a.state for a in batch], batch[0].source)
+        except Exception as error:
+            outcomes = [error] * len(batch)
+            if isinstance(error, REFUSALS):
+                self._pace.refused(len(batch))
+                outcomes = outcomes if len(batch) == 1 else None
+        if outcomes is None:
+            self._waiting.extendleft(reversed(batch))
+            return
+        if overran := sum(isinstance(outcome, OverloadedError | DeadlineError) for outcome in outcomes):
+            self._pace.overran(overran)
+        elif any(isinstance(outcome, DecideResponse) for outcome in outcomes):
+            self._pace.answered(len(batch), time.monotonic() - started, in_flight)
+        for asked, outcome in zip(batch, outcomes, strict=True):
+            if asked.response.done():
+                continue
+            if isinstance(outcome, Exception):
+                asked.response.set_exception(outcome)
+            else:
+                asked.response.set_result(outcome)

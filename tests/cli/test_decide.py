@@ -1,0 +1,107 @@
+"""`decide` on a file: its batches, its sample, and what an interruption leaves."""
+
+import asyncio
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from support.servers import COMMAND
+from support.stand_in import StandIn, echo
+from support.synthetic import choice
+
+from anyjev_core.errors import EngineError, TooManyTokensError
+
+NUMBERS = list(map(str, range(3000)))
+WORDS = ("decide", "--questions", "q.json", "in.csv", "-o", "out.csv")
+
+
+@pytest.fixture
+def decide(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    write(NUMBERS)
+    return lambda url, *flags: asyncio.to_thread(run, *WORDS, "--url", url, *flags)
+
+
+def write(states, question=None):
+    Path("q.json").write_text(json.dumps({"q": (question or choice(2)).model_dump()}))
+    Path("in.csv").write_text("state\n" + "".join(f"{state}\n" for state in states))
+
+
+def column(name):
+    with Path("out.csv").open(newline="") as file:
+        return [row[name] for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize(("stage", "after"), [("traffic", 400), ("covered", 1200)])
+async def test_a_killed_run_keeps_its_sample_and_has_every_row_once(decide, pretend, stage, after):
+    stuck = asyncio.Event()
+
+    async def stall(states):
+        if len(first.sent(stage)) >= after:
+            stuck.set()
+            await asyncio.Future()
+
+    def certified_late(state):
+        return echo(state, 0.01 if len(first.sent("traffic") + second.sent("traffic")) > 600 else None)
+
+    first, second = StandIn(certified_late, stall), StandIn(certified_late)
+    url = await pretend(second)
+    process = await asyncio.create_subprocess_exec(COMMAND, *WORDS, "--url", await pretend(first))
+    try:
+        await asyncio.wait_for(stuck.wait(), 120)
+        assert "another run is writing" in (await decide(url)).err
+    finally:
+        process.kill()
+        await process.wait()
+    for name in ("out.csv", "out.csv.resume-sample"):
+        with Path(name).open("a") as file:
+            file.write("\nhalf a ro")
+    assert "Resuming after" in (await decide(url)).err
+    assert column("q_answer") == NUMBERS
+    again = set(first.sent("traffic")) & {state for states, _ in second.calls for state in states}
+    assert len(again) <= (128 if stage == "traffic" else 0)
+    assert second.sent("covered")
+    assert not second.sent("stream")
+    assert not list(Path().glob("out.csv.*"))
+
+
+async def test_a_run_that_the_first_release_began_is_finished_as_a_stream(decide, pretend):
+    stored = Path(__file__).parents[1] / "stored" / "decide-1"
+    for path in stored.iterdir():
+        Path(path.name).write_bytes(path.read_bytes())
+    server = StandIn()
+    assert "Resuming after 3 rows" in (await decide(await pretend(server))).err
+    assert column("q_answer") == NUMBERS[:6]
+    assert sorted(server.sent("stream")) == NUMBERS[3:6]
+
+
+async def test_a_row_that_the_cluster_cannot_read_fails_alone(decide, pretend):
+    def answer(state):
+        if error := {"7": TooManyTokensError, "9": EngineError}.get(state):
+            raise error("planted")
+        return echo(state)
+
+    write(NUMBERS[:50])
+    server = StandIn(answer)
+    assert (await decide(await pretend(server), "--priority", "live")).status == 1
+    assert list(filter(None, column("anyjev_error"))) == [
+        "line 9 was refused: planted",
+        "line 11 could not be read: planted",
+    ]
+    assert column("q_answer") == ["" if state in ("7", "9") else state for state in NUMBERS[:50]]
+    assert {how["priority"] for _, how in server.calls} == {"live"}
+
+
+async def test_an_engine_that_reads_nothing_stops_the_run_and_costs_no_row(decide, pretend):
+    def answer(state):
+        if broken and len(server.calls) > 5:
+            raise EngineError("planted")
+        return echo(state)
+
+    write(NUMBERS[:200])
+    url, broken = await pretend(server := StandIn(answer)), True
+    assert "The same command goes on" in (await decide(url)).err
+    broken = False
+    assert (await decide(url)).status == 0
+    assert column("q_answer") == NUMBERS[:200]
