@@ -9,7 +9,8 @@ from anyjev_core.gates import certify_error_gate, certify_miss_gate
 from anyjev_core.prior import PriorStrength, auto_alpha, fit_prior
 from anyjev_core.profile import LabelFit, Profile
 from anyjev_core.readout import Floats, probabilities
-from anyjev_core.stopping import DEFAULT_RULE, Rule, fit_offsets
+from anyjev_core.stages import walk
+from anyjev_core.stopping import DEFAULT_RULE, ROTATIONS, Rule, fit_offsets
 from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha, fit_temperature
 from anyjev_core.trace import Trace
 
@@ -82,7 +83,10 @@ def with_certificate(profile: Profile, logprobs: Floats, epsilon: float, delta: 
     """
     if profile.question.type != "choice":
         return profile
-    threshold, certificate = certify(logprobs, profile.policy(), epsilon, delta, share) or (None, None)
+    threshold, certificate = certify(walk(profile.plan().stages, {ROTATIONS: logprobs}), epsilon, delta, share) or (
+        None,
+        None,
+    )
     return profile.model_copy(update={"threshold": threshold, "certificate": certificate})
 
 
@@ -131,8 +135,8 @@ def quotes(trace: Trace, goals: Goals) -> dict[float, Certificate | None]:
 
 def _label_fit(profile: Profile, parts: Parts, goals: Goals) -> LabelFit | None:
     """The temperature and the gates, on the scores as they will be served."""
-    policy, others, gating = profile.policy(), parts.not_gating, parts.gating
-    scores, gate_scores = (policy.replay(part.logprobs)[0] for part in (others, gating))
+    plan, others, gating = profile.plan(), parts.not_gating, parts.gating
+    scores, gate_scores = (plan.replay(part.readings)[0] for part in (others, gating))
     temperature = error_gate = miss_gate = None
     if others.labelled.sum() >= TEMPERATURE_LABELS:
         temperature = fit_temperature(scores[others.labelled], others.labels[others.labelled])

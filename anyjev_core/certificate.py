@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field
 
 from anyjev_core.readout import Floats, Ints
-from anyjev_core.stopping import Policy, stopping_statistic
+from anyjev_core.stages import Walk
 
 Rate = Annotated[float, Field(gt=0, lt=1)]
 DEFAULT_EPSILON = 0.01
@@ -55,36 +55,29 @@ def last_passing(errors: Ints, trials: ArrayLike, epsilon: float, delta: float) 
     return passed - 1 if passed else None
 
 
-def sweep(logprobs: Floats, policy: Policy) -> tuple[Ints, Floats]:
-    """For each of `THRESHOLDS` on [states, rotations, options]: the disagreements and the mean rotations."""
-    scores = policy.scores(logprobs)
-    choices = scores.argmax(axis=-1)
-    differs = choices != choices[:, -1:]
-    reached = np.maximum.accumulate(stopping_statistic(scores, policy.rule, len(policy.rotations)), axis=-1)
-    stop = np.zeros((len(scores), len(THRESHOLDS)), dtype=np.intp)
-    for column in reached.T:
-        stop += column[:, None] < THRESHOLDS
-    return np.take_along_axis(differs, stop, axis=1).sum(axis=0), stop.mean(axis=0) + 1
+def sweep(walked: Walk) -> tuple[Ints, Floats]:
+    """For each of `THRESHOLDS`: the disagreements and the mean cost."""
+    choices, steps = walked.scores.argmax(axis=-1), walked.exits(THRESHOLDS)
+    differs = np.take_along_axis(choices != choices[:, -1:], steps, axis=1)
+    return differs.sum(axis=0), walked.costs[steps].mean(axis=0)
 
 
-def certify(
-    logprobs: Floats, policy: Policy, epsilon: float, delta: float, share: float = 1
-) -> tuple[float, Certificate] | None:
+def certify(walked: Walk, epsilon: float, delta: float, share: float = 1) -> tuple[float, Certificate] | None:
     """The cheapest threshold that these states support, if any.
 
-    They must be distinct, and none may have been used to fit the policy's prior or offsets. Where
+    They must be distinct, and none may have been used to fit the stages. Where
     several tries together make one promise, each spends only its `share` of `delta`.
     """
-    if len(logprobs) < trials_needed(epsilon, delta * share):
+    if len(walked.scores) < trials_needed(epsilon, delta * share):
         return None
-    disagreements, mean_rotations = sweep(logprobs, policy)
-    chosen = last_passing(disagreements, len(logprobs), epsilon, delta * share)
+    disagreements, mean_rotations = sweep(walked)
+    chosen = last_passing(disagreements, len(walked.scores), epsilon, delta * share)
     if chosen is None:
         return None
     return float(THRESHOLDS[chosen]), Certificate(
         epsilon=epsilon,
         delta=delta,
-        states=len(logprobs),
+        states=len(walked.scores),
         disagreements=int(disagreements[chosen]),
         mean_rotations=float(mean_rotations[chosen]),
     )

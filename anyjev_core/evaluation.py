@@ -10,7 +10,8 @@ from anyjev_core.measures import brier_scores, calibration_error, coverage_at, e
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.readout import Floats, Ints, answer_mass, probabilities
-from anyjev_core.stopping import Policy
+from anyjev_core.stages import Plan
+from anyjev_core.stopping import ROTATIONS, plain_read
 from anyjev_core.trace import Trace
 
 RUNGS = ("one read", "rotations", "prior", "early stop", "temperature")
@@ -78,12 +79,12 @@ class Evaluation(Figures):
     ladder: list[Rung]
 
 
-def answers_of(trace: Trace, policy: Policy, full: Policy, temperature: float = 1.0) -> Answers:
-    scores, used = policy.replay(trace.logprobs)
+def answers_of(trace: Trace, plan: Plan, full: Plan, temperature: float = 1.0) -> Answers:
+    scores, used = plan.replay(trace.readings)
     reversed_choices = np.full(len(trace), -1)
-    if trace.reversed_logprobs is not None and policy.threshold is None:  # Offsets belong to one order.
-        reversed_choices = policy.replay(trace.reversed_logprobs)[0].argmax(axis=-1)
-    full_scores = full.replay(trace.logprobs)[0]
+    if trace.reversed_logprobs is not None and plan.threshold is None:  # Offsets belong to one order.
+        reversed_choices = plan.replay({ROTATIONS: trace.reversed_logprobs})[0].argmax(axis=-1)
+    full_scores = full.replay(trace.readings)[0]
     return Answers(
         probabilities(scores / temperature), probabilities(full_scores / temperature), used, reversed_choices
     )
@@ -91,10 +92,10 @@ def answers_of(trace: Trace, policy: Policy, full: Policy, temperature: float = 
 
 def as_served(trace: Trace, profile: Profile | None) -> Answers:
     if profile is None:
-        plain = Policy.uncorrected(trace.rotations, len(trace.options))
+        plain = plain_read(trace.rotations, len(trace.options))
         return answers_of(trace, plain, plain)
     trace.check_fits(profile)
-    return answers_of(trace, profile.policy(), profile.fixed_policy(), profile.temperature)
+    return answers_of(trace, profile.plan(), profile.fixed_plan(), profile.temperature)
 
 
 def figures_of(trace: Trace, answers: Answers) -> Figures:
@@ -154,10 +155,10 @@ def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
 
 
 def _ladder(trace: Trace, profile: Profile) -> list[Answers]:
-    one, plain = (Policy.uncorrected(trace.rotations[:count], len(trace.options)) for count in (1, None))
-    full = profile.fixed_policy()
-    policies = ((one, plain), (plain, plain), (full, full), (profile.policy(), full))
-    return [*(answers_of(trace, *pair) for pair in policies), as_served(trace, profile)]
+    one, plain = (plain_read(trace.rotations[:count], len(trace.options)) for count in (1, None))
+    full = profile.fixed_plan()
+    plans = ((one, plain), (plain, plain), (full, full), (profile.plan(), full))
+    return [*(answers_of(trace, *pair) for pair in plans), as_served(trace, profile)]
 
 
 def _cross_fitted_ladder(trace: Trace, like: Profile | None) -> list[Answers]:

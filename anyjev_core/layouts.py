@@ -40,7 +40,7 @@ def compare_layouts(traces: Mapping[Layout, Trace], goals: Goals, margin: float)
     """The candidates, cheapest first. Each trace holds the same labelled states in the same order."""
 
     def correct(trace: Trace) -> Flags:
-        scores, _ = fit(trace, goals.rule, goals.prior_strength).fixed_policy().replay(trace.logprobs)
+        scores, _ = fit(trace, goals.rule, goals.prior_strength).fixed_plan().replay(trace.readings)
         right: Flags = scores.argmax(axis=-1) == trace.labels
         return right
 

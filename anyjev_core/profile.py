@@ -15,7 +15,8 @@ from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity, profile_
 from anyjev_core.prior import Alpha, PriorStrength
 from anyjev_core.questions import Question
 from anyjev_core.rotations import reading_order
-from anyjev_core.stopping import DEFAULT_RULE, Policy, Rule, score_shifts
+from anyjev_core.stages import Plan
+from anyjev_core.stopping import DEFAULT_RULE, Rotations, Rule, score_shifts
 
 PROFILE_FORMAT = 1
 
@@ -133,14 +134,14 @@ class Profile(_Part):
             return self
         return self.model_copy(update={"alpha": setting, "threshold": None, "certificate": None, "label_fit": None})
 
-    def policy(self) -> Policy:
+    def plan(self) -> Plan:
         """Stops early if there is a certificate, and is the full read otherwise."""
         offsets = None if self.offsets is None else np.array(self.offsets)
         shifts = score_shifts(len(self.rotations), self.alpha * np.log(self.prior), offsets)
-        return Policy(self.rotations, shifts, self.rule, self.threshold)
+        return Plan((Rotations(shifts, self.rule),), self.threshold)
 
-    def fixed_policy(self, count: int | None = None, alpha: float | None = None) -> Policy:
+    def fixed_plan(self, count: int | None = None, alpha: float | None = None) -> Plan:
         """Reads the first `count` rotations, or all, and divides the prior out."""
         rotations = self.rotations[:count]
         log_prior = (self.alpha if alpha is None else alpha) * np.log(self.prior)
-        return Policy(rotations, score_shifts(len(rotations), log_prior))
+        return Plan((Rotations(score_shifts(len(rotations), log_prior)),))

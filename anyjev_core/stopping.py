@@ -1,14 +1,16 @@
-"""When enough rotations have been read. The router and the calibration share this one piece of arithmetic."""
+"""The rotations stage: their corrected running mean, and when enough of them have been read."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from anyjev_core.readout import Floats, Ints
+from anyjev_core.readout import Floats
+from anyjev_core.stages import Plan
 
 Rule = Literal["shrinking", "paper"]
 DEFAULT_RULE: Rule = "shrinking"
+ROTATIONS = "rotations"
 
 
 def fit_offsets(logprobs: Floats) -> Floats:
@@ -53,34 +55,30 @@ def stopping_statistic(scores: Floats, rule: Rule, total: int) -> Floats:
     return np.where(read < total, statistic, np.inf)
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
-    """How one decision is read: which rotations, what corrects their mean, and when to stop."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Rotations:
+    """A stage with a step for each rotation."""
 
-    rotations: tuple[int, ...]
     shifts: Floats
     """[rotations, options], from `score_shifts`."""
     rule: Rule = DEFAULT_RULE
-    threshold: float | None = None
-    """None reads every rotation."""
+    name: str = ROTATIONS
 
-    @classmethod
-    def uncorrected(cls, rotations: tuple[int, ...], options: int) -> "Policy":
-        """The plain mean over `rotations`, for a question without a profile."""
-        return cls(rotations, np.zeros((len(rotations), options)))
+    @property
+    def costs(self) -> Floats:
+        return np.ones(len(self.shifts))
 
-    def scores(self, logprobs: Floats) -> Floats:
-        """The corrected running mean of the first n rotations: [..., n, options] to the same."""
-        return running_mean(logprobs) - self.shifts[: logprobs.shape[-2]]
+    @property
+    def first_exit(self) -> int:
+        return 2 if self.rule == "paper" else 1
 
-    def stops(self, scores: Floats) -> Ints:
-        """How many rotations this policy uses, or 0 if it wants more than `scores` has: [..., n, options] to [...]."""
-        threshold = np.inf if self.threshold is None else self.threshold
-        fired = stopping_statistic(scores, self.rule, len(self.rotations)) >= threshold
-        return np.where(fired.any(axis=-1), fired.argmax(axis=-1) + 1, 0)
+    def scores(self, readings: Floats) -> Floats:
+        return running_mean(readings) - self.shifts[: readings.shape[-2]]
 
-    def replay(self, logprobs: Floats) -> tuple[Floats, Ints]:
-        """For full reads [states, rotations, options]: the scores as served, and the rotations used."""
-        scores = self.scores(logprobs[:, : len(self.rotations)])
-        used = self.stops(scores)
-        return scores[np.arange(len(used)), used - 1], used
+    def margins(self, scores: Floats) -> Floats:
+        return stopping_statistic(scores, self.rule, len(self.shifts))
+
+
+def plain_read(rotations: tuple[int, ...], options: int) -> Plan:
+    """The plain mean over `rotations`, for a question without a profile."""
+    return Plan((Rotations(np.zeros((len(rotations), options))),))

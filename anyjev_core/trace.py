@@ -20,6 +20,8 @@ from anyjev_core.profile import Profile
 from anyjev_core.questions import Question
 from anyjev_core.readout import Floats, Ints, usable
 from anyjev_core.rotations import reading_order
+from anyjev_core.stages import Readings
+from anyjev_core.stopping import ROTATIONS
 
 TRACE_FORMAT = 1
 UNLABELLED = -1
@@ -65,6 +67,10 @@ class Trace:
     @property
     def rotations(self) -> tuple[int, ...]:
         return reading_order(self.logprobs.shape[2])[: self.logprobs.shape[1]]
+
+    @property
+    def readings(self) -> Readings:
+        return {ROTATIONS: self.logprobs}
 
     @property
     def key(self) -> str:

@@ -11,6 +11,7 @@ from anyjev_core.certificate import THRESHOLDS, sweep, trials_needed, upper_boun
 from anyjev_core.drift import ALARM, weigh
 from anyjev_core.evaluation import as_served, figures_of
 from anyjev_core.learning import Course
+from anyjev_core.stages import walk
 
 RUNS = 300
 AT_MOST_ABOUT_DELTA = 0.05 + 2 * (0.05 * 0.95 / RUNS) ** 0.5
@@ -25,10 +26,8 @@ def draws(population, states, runs=RUNS):
 
 
 def true_disagreement(population, profile):
-    policy = profile.policy()
-    scores = policy.scores(population.logprobs)
-    stopped = scores[np.arange(len(scores)), policy.stops(scores) - 1]
-    return np.mean(stopped.argmax(axis=-1) != scores[:, -1].argmax(axis=-1))
+    stopped, full = (plan.replay(population.readings)[0] for plan in (profile.plan(), profile.fixed_plan()))
+    return np.mean(stopped.argmax(axis=-1) != full.argmax(axis=-1))
 
 
 def test_the_certificate_holds_where_the_samples_own_error_rate_does_not():
@@ -39,7 +38,7 @@ def test_the_certificate_holds_where_the_samples_own_error_rate_does_not():
         profile, certifying = calibration.profile, calibration.parts.certifying
         certified.append(true_disagreement(population, profile) > goals.epsilon)
         rotations.append(profile.certificate.mean_rotations)
-        errors, _ = sweep(certifying.logprobs, profile.policy())
+        errors, _ = sweep(walk(profile.plan().stages, certifying.readings))
         by_eye = THRESHOLDS[errors <= goals.epsilon * len(certifying)].min()
         naive.append(true_disagreement(population, profile.model_copy(update={"threshold": by_eye})) > goals.epsilon)
     assert np.mean(certified) <= AT_MOST_ABOUT_DELTA

@@ -8,21 +8,14 @@ from anyjev_core.answers import choice_confidence, score_confidence
 from anyjev_core.calibration import fit
 from anyjev_core.canonical import canonical
 from anyjev_core.identity import ModelIdentity, profile_key
-from anyjev_core.merge import Merge
 from anyjev_core.questions import Choice, Noul, Score
 from anyjev_core.readout import probabilities
 from anyjev_core.rotations import full_read, reading_order, shown_order
-from anyjev_core.stopping import Policy
+from anyjev_core.stages import Plan
+from anyjev_core.stopping import ROTATIONS, Rotations, plain_read
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 SEEDS = st.integers(0, 2**32)
-
-
-def merged(policy, rows, arrivals):
-    merge = Merge(policy)
-    for place in arrivals:
-        merge.add(policy.rotations[place], rows[place])
-    return merge.result
 
 
 @seeded
@@ -34,25 +27,8 @@ def test_an_additive_position_bias_cancels_exactly(count, seed):
         logits = merit.copy()
         logits[shown_order(count, rotation)] += bias
         rows.append(logits - np.logaddexp.reduce(logits))
-    result = merged(Policy.uncorrected(reading_order(count), count), rows, range(count))
-    assert np.allclose(probabilities(result.scores), probabilities(merit), rtol=0, atol=1e-12)
-
-
-@seeded
-@given(st.data(), st.sampled_from(["paper", "shrinking"]), st.floats(0.1, 30), st.integers(0, 99))
-def test_any_arrival_order_or_duplicate_gives_the_answer_that_was_certified(data, rule, threshold, row):
-    trace = simulated_trace(100, signal=1)
-    policy = fit(trace, rule).model_copy(update={"threshold": threshold}).policy()
-    repeats = data.draw(st.lists(st.integers(0, 7), max_size=8))
-    result = merged(policy, trace.logprobs[row], data.draw(st.permutations([*range(8), *repeats])))
-    scores, used = policy.replay(trace.logprobs)
-    assert len(result.logprobs) == used[row]
-    assert np.array_equal(result.scores, scores[row])
-
-
-def test_there_is_no_answer_while_an_earlier_rotation_is_missing():
-    rows = simulated_trace(1, signal=50).logprobs[0]
-    assert merged(Policy(reading_order(8), np.zeros((8, 8)), threshold=0.1), rows, range(1, 8)) is None
+    (scores,), _ = plain_read(reading_order(count), count).replay({ROTATIONS: np.array([rows])})
+    assert np.allclose(probabilities(scores), probabilities(merit), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -61,14 +37,14 @@ def test_there_is_no_answer_while_an_earlier_rotation_is_missing():
 )
 def test_each_rule_stops_at_its_boundary(rule, threshold, used):
     gap_of_one = np.tile([-1.0, -2.0, -9.0, -9.0], (1, 4, 1))
-    assert Policy(reading_order(4), np.zeros((4, 4)), rule, threshold).replay(gap_of_one)[1] == [used]
+    assert Plan((Rotations(np.zeros((4, 4)), rule),), threshold).replay({ROTATIONS: gap_of_one})[1] == [used]
 
 
 def test_offsets_leave_the_full_read_unchanged():
     trace = simulated_trace(100)
     profile = fit(trace)
     assert np.abs(profile.offsets).max() > 1
-    assert np.array_equal(profile.policy().replay(trace.logprobs)[0], profile.fixed_policy().replay(trace.logprobs)[0])
+    assert np.array_equal(profile.plan().replay(trace.readings)[0], profile.fixed_plan().replay(trace.readings)[0])
 
 
 def test_the_reading_order_spreads_out_and_misses_nothing():

@@ -15,7 +15,7 @@ from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.questions import Choice, Noul, Score
 from anyjev_core.readout import probabilities
 from anyjev_core.trace import Trace
-from anyjev_deployments.routing import waves
+from anyjev_deployments.routing import loop
 
 TWO = Choice(criteria={"a": None, "b": None})
 NO_LEARNING = {"enabled": False}
@@ -67,7 +67,7 @@ async def test_no_wave_size_or_timing_changes_an_answer(start_router, simulated_
         return await read(*args)
 
     monkeypatch.setattr(router.reader, "read", late)
-    monkeypatch.setattr(waves, "wave_size", lambda *_: rng.randint(1, 10))
+    monkeypatch.setattr(loop, "wave_size", lambda *_: rng.randint(1, 10))
     answers = await asyncio.gather(*(router.ask(str(row), trace.question) for row in range(100)))
     expected = as_served(trace.rows(np.arange(100)), profile)
     assert [list(answer["probabilities"].values()) for answer in answers] == expected.probabilities.tolist()

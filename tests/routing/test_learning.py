@@ -10,8 +10,8 @@ from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import FormatError, UnavailableError
 from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.trace import Trace
-from anyjev_deployments.learning import learner, teacher
-from anyjev_deployments.routing import dispatcher, profiles
+from anyjev_deployments.learning import teacher
+from anyjev_deployments.routing import decider, profiles
 
 QUESTION = choice(10)
 AUDIT_ALL = {"audit_rate": 1}
@@ -143,30 +143,6 @@ async def test_a_persons_profile_is_only_audited_and_is_kept_when_revoked(start_
     assert (relearned.label_fit, relearned.withdrawn.label_fit) == (None, profile.label_fit)
 
 
-async def test_a_drawn_audit_outlives_its_caller_or_counts_as_a_disagreement(start_router, simulated_path, monkeypatch):
-    router = await start_router(model=replaying(simulated_path, step_s=0.2), learning=AUDIT_ALL)
-    profile = calibrate(Trace.load(simulated_path), Goals()).profile
-    await router.catalogue.publish(profile.key, PublishRequest(profile=profile))
-    caller = asyncio.create_task(router.ask("5", QUESTION))
-    while not router.learner._drawn:
-        await asyncio.sleep(0)
-    caller.cancel()
-    await asyncio.sleep(0.1)
-    await router.settled()
-    assert router.counted("audits", result="agreed") == 1
-    monkeypatch.setattr(learner, "_AUDIT_PAUSES_S", (0.3,))
-    monkeypatch.setattr(dispatcher, "_SHUN_S", 0.01)
-    for outage_ends, expected in ((True, (2, 0)), (False, (3, 1))):
-        router.reader.dead = {"0"}
-        with pytest.raises(UnavailableError):
-            await router.ask("5", QUESTION)
-        if outage_ends:
-            router.reader.dead = set()
-        await router.settled()
-        activity = (await only_entry(router)).activity
-        assert (activity.audits, activity.disagreements) == expected
-
-
 async def test_overrides_recordings_and_a_switch_feed_nothing(start_router):
     on, off = await start_router(), await start_router(learning={"enabled": False})
     await on.trace(TraceRequest(states=list("abc"), question=QUESTION))
@@ -218,7 +194,7 @@ async def test_one_off_questions_fill_neither_the_store_nor_the_router(redis_ser
     await router.settled()
     assert redis_server.client.dbsize() == 0
     assert len(router.profiles._absent) <= profiles.CACHED_ABSENCES
-    assert len(router.learner._seen) <= learner.REMEMBERED_QUESTIONS
+    assert len(router._decider._seen) <= decider.REMEMBERED_QUESTIONS
 
     await ask(range(questions - 200, questions))
     await router.settled()

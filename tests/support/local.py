@@ -5,8 +5,8 @@ import json
 import pickle
 import time
 
-from anyjev_deployments.routing.service import Service
 from anyjev_deployments.serve.replica import Replica
+from anyjev_deployments.service import Service
 from anyjev_deployments.settings import parse_settings
 from anyjev_deployments.shards import ReplicaLostError
 from anyjev_deployments.store import open_store

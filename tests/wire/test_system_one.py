@@ -202,3 +202,15 @@ def test_a_disconnect_cancels_the_work_on_the_replica(http):
         with pytest.raises(httpx.ReadTimeout):
             http.post("/v1/systemone", json=planted(f"sleep 3000 {attempt}", NOUL), timeout=0.5)
     assert post(http, planted("next", NOUL)).status_code == 200  # The engine takes one call at a time.
+
+
+def test_a_batch_over_http_and_through_the_handle(http, handle):
+    asked = {"model": "planted", "questions": {"q": bins(3)}, "x_anyjev": {"rotations": "all"}}
+    states = ["bin 2", 5, {"text": "bin 1"}, "\ud800"]
+    results = http.post("/v1/batch", content=json.dumps(asked | {"states": states})).json()["results"]
+    assert results[::2] == [post(http, asked | {"state": state}).json() for state in states[::2]]
+    assert [result["error"]["status"] for result in results[1::2]] == [422, 422]
+    assert results[0]["answers"]["q"]["x_anyjev"]["stage"] == "rotations"
+    assert handle.decide_batch.remote(asked | {"states": states}).result() == {"results": results}
+    for wrong in (b"[]", b"{", b"\xff", json.dumps(asked).encode(), json.dumps(asked | {"states": "x"}).encode()):
+        assert http.post("/v1/batch", content=wrong).status_code == 422

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from pydantic import Field
@@ -27,7 +28,8 @@ class ReplayArgs(Section):
 
 
 class ReplayEngine:
-    """Calls take turns, and each takes `step_s` and then `shard_s` for every shard.
+    """Calls take turns, and each takes `step_s` and then `shard_s` for every shard. A live call passes the
+    batch calls that wait.
 
     A state that the trace recorded gets its own row. Any other must begin with a number, which picks the row
     (modulo the trace's length), so that it is plain that no model has read it.
@@ -39,7 +41,7 @@ class ReplayEngine:
         self._question = canonical(trace.question)
         self._row_of = {digest: row for row, digest in enumerate(trace.state_digests.tolist())}
         self._place_of = {rotation: place for place, rotation in enumerate(trace.rotations)}
-        self._turn = asyncio.Lock()
+        self._turn, self._batch_turn = asyncio.Lock(), asyncio.Lock()
         self._free_at = 0.0
         self.card = ModelCard(trace.identity, 1 << 30, args.batch_tokens, args.parallel_shards)
 
@@ -48,7 +50,7 @@ class ReplayEngine:
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
         if seconds := self._args.step_s + self._args.shard_s * len(shards):
             arrived = time.monotonic()
-            async with self._turn:
+            async with self._batch_turn if shards[0].terms.priority == "batch" else nullcontext(), self._turn:
                 # By the clock, so that a late wake-up does not make the simulated engine slower.
                 done_at = max(arrived, self._free_at) + seconds
                 try:

@@ -12,6 +12,8 @@ from starlette.responses import JSONResponse, Response
 from anyjev_core.answers import Record
 from anyjev_core.errors import UnavailableError
 from anyjev_core.messages import (
+    BatchRequest,
+    BatchResponse,
     DecideRequest,
     DecideResponse,
     FreezeRequest,
@@ -28,7 +30,8 @@ from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.http.model_list import ModelList, model_list
 from anyjev_deployments.http.request_id import RequestId
 from anyjev_deployments.http.routes import Call, Routes
-from anyjev_deployments.routing.service import Service
+from anyjev_deployments.routing.validation import parse_batch
+from anyjev_deployments.service import Service
 
 _READING = (400, 502, 503, 504, 529)
 
@@ -58,10 +61,16 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
         """Answer named questions about one state."""
         return await service.decide(call.body, call.data)
 
+    @route("POST", "/v1/batch", takes=BatchRequest, reads=parse_batch, gives=BatchResponse, errors=_READING)
+    async def batch(call: Call) -> BatchResponse:
+        """Answer the same questions about many states. A state that cannot be answered fails alone."""
+        return await service.decide_batch(call.body)
+
     @route("POST", "/v1/decisions", takes=DecisionRequest, gives=DecisionResponse, errors=_READING, openai=True)
     async def decisions(call: Call) -> DecisionResponse:
         """The same, in the shape of OpenAI's Decisions API."""
-        return DecisionResponse.translating(await service.decide(call.body.translated(), call.data), call.body)
+        response = await service.decide(call.body.translated(), b"decisions:" + call.data)
+        return DecisionResponse.translating(response, call.body)
 
     @route("POST", "/v1/traces", takes=TraceRequest, gives=TraceResponse, errors=_READING)
     async def traces(call: Call) -> TraceResponse:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import FastAPI
@@ -49,7 +50,7 @@ class Call:
     request: Request
     data: bytes = b""
     body: Any = None
-    """`data` as the route's `takes`."""
+    """`data` as the route's `takes`, or as its `reads` returned it."""
 
 
 Handler = TypeVar("Handler", bound=Callable[[Call], Awaitable[BaseModel | None]])
@@ -70,6 +71,7 @@ class Routes:
         path: str,
         *,
         takes: type[BaseModel] | None = None,
+        reads: Callable[[bytes, Limits], Any] | None = None,
         gives: type[BaseModel] | None = None,
         errors: tuple[int, ...] = (),
         access: Access = "key",
@@ -85,7 +87,7 @@ class Routes:
                     call = Call(request)
                     if takes:
                         data = await read_body(request, self._limits)
-                        call = Call(request, data, parse(takes, data, self._limits))
+                        call = Call(request, data, (reads or partial(parse, takes))(data, self._limits))
                     if (result := await handler(call)) is None:
                         return Response(status_code=204)
                     return Response(result.model_dump_json(), media_type="application/json")

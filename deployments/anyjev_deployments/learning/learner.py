@@ -6,30 +6,27 @@ import random
 import time
 
 import numpy as np
-from cachetools import LRUCache
 
-from anyjev_core.errors import EngineError, UnavailableError
+from anyjev_core.errors import UnavailableError
 from anyjev_core.learning import run_of
-from anyjev_core.merge import Merged
 from anyjev_core.readout import Floats
-from anyjev_core.stopping import Policy
+from anyjev_core.stopping import ROTATIONS
 from anyjev_core.trace import state_digest
 from anyjev_deployments.learning.progress import Audit, Batch, Sample, pack_sample
 from anyjev_deployments.learning.teacher import Teacher
-from anyjev_deployments.routing.decision import Decision
+from anyjev_deployments.routing.decision import Decided, Decision
+from anyjev_deployments.routing.loop import Exits, run
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.routing.waves import Subject, read
 from anyjev_deployments.settings import LearningSettings
+from anyjev_deployments.shards import Terms
 from anyjev_deployments.store.base import Store
 
 log = logging.getLogger(__name__)
 
-REMEMBERED_QUESTIONS = 16_384
 OPEN_BATCHES = 1024
 _BUFFERED_BYTES = 32 << 20
 _AUDITS_AT_ONCE = 64
 _AUDITS_A_BATCH = 10_000
-_AUDIT_PAUSES_S: tuple[float, ...] = (2, 10, 60, 300)
 _TICK_S = 0.1
 _COUNTS_EVERY_S = 2.0
 _CLOSING_S = 5.0
@@ -41,46 +38,29 @@ class Learner:
         self._teacher = teacher
         self._store = store
         self._telemetry = telemetry
-        self._seen: LRUCache[str, None] = LRUCache(REMEMBERED_QUESTIONS)
         self._open: dict[str, Batch] = {}
         self._sealed: dict[str, Batch] = {}  # on their way, and unchanged until the store has them
         self._buffered_bytes = 0
-        self._drawn = 0
-        self._audits: set[asyncio.Task[Floats]] = set()
+        self._audits: set[asyncio.Task[None]] = set()
         self._worker: asyncio.Task[None] | None = None
 
-    def recurs(self, key: str) -> bool:
-        """Whether this router has met the question before. One that comes only once never reaches the store."""
-        known = key in self._seen
-        self._seen[key] = None
-        return known
-
-    def draws_audit(self, decision: Decision) -> bool:
-        """Decided before reading, so that it cannot depend on how hard the state is. Call `audit` if so."""
-        if decision.policy.threshold is None or not self._applies(decision):
-            return False
-        if random.random() >= self._settings.audit_rate:
-            return False
-        if self._drawn >= _AUDITS_AT_ONCE:
-            self._telemetry.count("audits", model=decision.subject.identity.model, result="shed")
-            return False
-        self._drawn += 1
-        return True
-
-    def audit(self, decision: Decision, served: Merged | None) -> None:
-        """Finish the full read, whether or not the caller stayed for the answer."""
-        task = asyncio.create_task(self._full_read(decision, served))
-        task.add_done_callback(lambda _: self._conclude(decision, task))
-        self._audits.add(task)
-
-    def observe(self, decision: Decision, served: Merged) -> None:
-        if not self._applies(decision) or (batch := self._batch(decision)) is None:
+    def hear(self, decided: Decided) -> None:
+        decision, answered = decided.decision, decided.exits.answered.tolist()
+        if not (answered and self._applies(decision)) or (batch := self._batch(decision)) is None:
             return
-        batch.decisions += 1
-        batch.rotations_read += len(served.logprobs)
-        # Under a certificate only the hard states are read in full, and they are no fair sample.
-        if decision.policy.threshold is None:
-            self._sample(batch, decision, served.logprobs)
+        batch.decisions += len(answered)
+        batch.rotations_read += int(decided.exits.steps[ROTATIONS][answered].sum())
+        for state in answered:
+            # Under a certificate only the hard states are read in full, and they are no fair sample.
+            if decision.plan.threshold is None:
+                self._sample(batch, decision, decided.states[state], decided.rotations.values[state])
+            elif random.random() >= self._settings.audit_rate:
+                pass
+            elif len(self._audits) >= _AUDITS_AT_ONCE:
+                self._telemetry.count("audits", model=decision.subject.identity.model, result="shed")
+            else:
+                self._audits.add(task := asyncio.create_task(self._audit(decided, state)))
+                task.add_done_callback(self._audits.discard)
 
     async def close(self) -> None:
         if self._audits:
@@ -95,7 +75,8 @@ class Learner:
             self._worker.cancel()
 
     def _applies(self, decision: Decision) -> bool:
-        return self._settings.enabled and decision.teaches and not (decision.known.frozen or decision.known.degraded)
+        known, teaches = decision.known, decision.subject.terms.teaches and bool(decision.full_read)
+        return self._settings.enabled and teaches and not (known.frozen or known.degraded)
 
     def _batch(self, decision: Decision, always: bool = False) -> Batch | None:
         if decision.key not in self._open:
@@ -107,32 +88,25 @@ class Learner:
                 self._worker = asyncio.create_task(self._work())
         return self._open[decision.key]
 
-    def _sample(self, batch: Batch, decision: Decision, logprobs: Floats) -> None:
+    def _sample(self, batch: Batch, decision: Decision, state: str, logprobs: Floats) -> None:
         course, profile = self._teacher.course, decision.known.profile
         has_use = decision.question.type == "choice" or course.prior_strength not in ("auto", 0)
         if has_use and course.next_samples(profile) and self._buffered_bytes < _BUFFERED_BYTES:
             packed = pack_sample(logprobs, decision.subject.layout)
-            batch.samples.append(Sample(run_of(profile), state_digest(decision.subject.state), packed))
+            batch.samples.append(Sample(run_of(profile), state_digest(state), packed))
             self._buffered_bytes += _size(batch.samples[-1])
 
-    async def _full_read(self, decision: Decision, served: Merged | None) -> Floats:
-        options = len(decision.subject.question.options)
-        rows = served.logprobs if served else np.empty((0, options), np.float32)
-        if rest := decision.full_read[len(rows) :]:
-            rows = np.concatenate([rows, await _read_patiently(decision.subject, Policy.uncorrected(rest, options))])
-        return rows
-
-    def _conclude(self, decision: Decision, task: asyncio.Task[Floats]) -> None:
-        self._audits.discard(task)
-        self._drawn -= 1
+    async def _audit(self, decided: Decided, state: int) -> None:
+        decision, reader = decided.decision, decided.rotations.part([state], Terms("batch"))
+        exits = Exits.pending(decision.plan, 1, len(decision.subject.question.options))
+        await run(decision.plan.reference, {ROTATIONS: reader}, exits.answered, exits)
+        if exits.errors:
+            self._telemetry.count("audits", model=decision.subject.identity.model, result="failed")
+            return
         batch = self._batch(decision, always=True)
         assert batch is not None
-        result = "failed"  # and counted as a disagreement: leaving it out could hide just the bad cases
-        if not task.cancelled() and task.exception() is None:
-            scores = decision.policy.scores(task.result())
-            stopped = scores[int(decision.policy.stops(scores)) - 1]
-            result = "agreed" if stopped.argmax() == scores[-1].argmax() else "disagreed"
-            self._sample(batch, decision, task.result())
+        result = "agreed" if exits.scores[0].argmax() == decided.exits.scores[state].argmax() else "disagreed"
+        self._sample(batch, decision, decided.states[state], reader.values[0])
         if len(batch.audits) < _AUDITS_A_BATCH:
             batch.audits.append(Audit(run_of(decision.known.profile), result != "agreed"))
         self._telemetry.count("audits", model=decision.subject.identity.model, result=result)
@@ -168,16 +142,6 @@ class Learner:
 
     async def _sweep(self) -> None:
         await self._store.sweep(time.time(), self._settings.max_questions)
-
-
-async def _read_patiently(subject: Subject, policy: Policy) -> Floats:
-    """A failed audit counts against the certificate, and a short outage should not revoke it."""
-    for pause in _AUDIT_PAUSES_S:
-        try:
-            return (await read(subject, policy, background=True))[0].logprobs
-        except (EngineError, UnavailableError):
-            await asyncio.sleep(pause)
-    return (await read(subject, policy, background=True))[0].logprobs
 
 
 def _size(sample: Sample) -> int:

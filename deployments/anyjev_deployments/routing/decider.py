@@ -1,147 +1,158 @@
 """Answers a validated request."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
 
 from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
-from anyjev_core.errors import InvalidRequestError, TooLargeError
+from anyjev_core.errors import AnyJevError, InvalidRequestError
 from anyjev_core.identity import profile_key
-from anyjev_core.messages import Cost, DecideRequest, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
+from anyjev_core.messages import Asking, Cost, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
 from anyjev_core.rotations import full_read
-from anyjev_core.stopping import Policy
-from anyjev_deployments.learning.learner import Learner
-from anyjev_deployments.routing.cost import cost_of, could_exceed, distinct_prefix_tokens
-from anyjev_deployments.routing.decision import Decision
-from anyjev_deployments.routing.dispatcher import Dispatcher
+from anyjev_core.stages import Plan
+from anyjev_core.stopping import ROTATIONS, plain_read
+from anyjev_deployments.routing.admission import admitted
+from anyjev_deployments.routing.decision import Decided, Decision, Listener
+from anyjev_deployments.routing.loop import Exits, all_or_none, run
 from anyjev_deployments.routing.models import Models
 from anyjev_deployments.routing.profiles import Known, ProfileCache
+from anyjev_deployments.routing.rotations import RotationReader, Subject
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.routing.waves import Subject, all_or_none, read
 from anyjev_deployments.settings import Settings
-from anyjev_deployments.shards import Reading
+from anyjev_deployments.shards import Terms
 
-_NO_OVERRIDES = Overrides()
-_STOPPED_SHARE = 0.25  # of its rotations, roughly, that a certified decision reads
+REMEMBERED_QUESTIONS = 16_384
+NO_OVERRIDES = Overrides()
+
+
+class Served(NamedTuple):
+    results: list[DecideResponse | AnyJevError]
+    """One for each state."""
+    decided: list[Decided]
+    """One for each question."""
 
 
 class Decider:
     def __init__(
-        self, settings: Settings, models: Models, profiles: ProfileCache, learner: Learner, telemetry: Telemetry
+        self, settings: Settings, models: Models, profiles: ProfileCache, listener: Listener, telemetry: Telemetry
     ) -> None:
         self._settings = settings
         self._models = models
         self._profiles = profiles
-        self._learner = learner
+        self._listener = listener
         self._telemetry = telemetry
+        self._seen: LRUCache[str, None] = LRUCache(REMEMBERED_QUESTIONS)
 
-    async def decide(self, request: DecideRequest) -> DecideResponse:
-        dispatcher = self._models.find(request.model).dispatcher
-        decisions = await self._plan(request, dispatcher)
-        async with self._admitted(dispatcher, [(decision.subject, decision.policy) for decision in decisions]):
-            results = await all_or_none([self._answer(decision) for decision in decisions])
-        firsts = [readings[0] for _, readings in results if readings]
-        state_tokens = max((first.state_tokens for first in firsts), default=0)
-        return DecideResponse(
-            model=decisions[0].subject.identity.model,
-            answers={name: result for name, (result, _) in zip(request.questions, results, strict=True)},
-            usage=Usage(input_tokens=state_tokens + sum(r.prompt_tokens - r.state_tokens for r in firsts)),
-            x_anyjev=Cost(computed_tokens=sum(r.computed_tokens for _, readings in results for r in readings)),
-        )
+    async def decide(self, request: Asking, states: Sequence[str], terms: Terms, alone: bool) -> Served:
+        """With `alone` there is one state, and its first error ends the request."""
+        decisions = await self._plan(request, terms, many=len(states) > 1)
+        reads = [(decision.subject, decision.plan) for decision in decisions]
+        async with admitted(reads, states, self._settings.limits) as refused:
+            decided = await all_or_none([self._read(decision, states, refused, alone) for decision in decisions])
+        answers = dict(zip(request.questions, map(self._answers, decided), strict=True))
+        errors = {state: error for one in reversed(decided) for state, error in one.exits.errors.items()}
+        results = [errors.get(state) or _response(state, answers, decided) for state in range(len(states))]
+        return Served(results, decided)
 
-    async def trace(self, request: TraceRequest) -> TraceResponse:
+    def delivered(self, served: Served) -> None:
+        """For each caller, so that equal requests which shared their work still count as the repeats they are."""
+        for decided in served.decided:
+            self._listener.hear(decided)
+
+    async def trace(self, request: TraceRequest, terms: Terms) -> TraceResponse:
         dispatcher = self._models.find(request.model).dispatcher
         form = canonical(request.question, sort=request.sort)
-        if not (plan := full_read(form, self._settings.full_read_budget)):
+        if not (rotations := full_read(form, self._settings.full_read_budget)):
             raise InvalidRequestError.at(["question", "criteria"], "a trace needs at least two options")
         identity = (await dispatcher.card()).identity
-        key = profile_key(identity, canonical(request.question), plan)
+        key = profile_key(identity, canonical(request.question), rotations)
         layout = request.layout or (await self._profiles.lookup([key]))[0].layout
-        policy = Policy.uncorrected(plan, len(form.options))
-        subjects = [Subject(dispatcher, identity, state_text(state), form, layout) for state in request.states]
-        async with self._admitted(dispatcher, [(subject, policy) for subject in subjects], background=True):
-            reads = await all_or_none([read(subject, policy, background=True) for subject in subjects])
+        subject = Subject(dispatcher, identity, form, layout, rotations, terms)
+        plan, states = plain_read(rotations, len(form.options)), list(map(state_text, request.states))
+        async with admitted([(subject, plan)], states, self._settings.limits) as refused:
+            decision = Decision(request.question, key, subject, rotations, Known(), plan)
+            reader = (await self._read(decision, states, refused, whole=True)).rotations
         return TraceResponse(
             profile_key=key,
             identity=identity,
             layout=layout,
             prior_strength=self._settings.prior_strength,
             options=list(form.options),
-            rotations=list(plan),
-            logprobs=[merged.logprobs.tolist() for merged, _ in reads],
-            computed_tokens=[[reading.computed_tokens for reading in readings] for _, readings in reads],
+            rotations=list(rotations),
+            logprobs=reader.values.tolist(),
+            computed_tokens=[[reading.computed_tokens for reading in readings] for readings in reader.readings],
         )
 
-    async def _plan(self, request: DecideRequest, dispatcher: Dispatcher) -> list[Decision]:
-        identity = (await dispatcher.card()).identity
-        state, asked = state_text(request.state), request.x_anyjev or _NO_OVERRIDES
+    async def _plan(self, request: Asking, terms: Terms, many: bool) -> list[Decision]:
+        dispatcher = self._models.find(request.model).dispatcher
+        identity, asked = (await dispatcher.card()).identity, request.x_anyjev or NO_OVERRIDES
         forms = list(map(canonical, request.questions.values()))
-        plans = [full_read(form, self._settings.full_read_budget) for form in forms]
-        keys = [profile_key(identity, form, plan) for form, plan in zip(forms, plans, strict=True)]
-        recurring = {key: self._learner.recurs(key) for key in dict.fromkeys(keys)}
+        reads = [full_read(form, self._settings.full_read_budget) for form in forms]
+        keys = [profile_key(identity, form, read) for form, read in zip(forms, reads, strict=True)]
+        # A question that comes only once never reaches the store.
+        recurring = {key: many or key in self._seen for key in keys}
+        self._seen.update(dict.fromkeys(keys))
         found = await self._profiles.lookup(keys)
+        usual = asked.rotations == asked.prior_strength == "auto"
         decisions = []
-        for question, form, plan, key, known in zip(request.questions.values(), forms, plans, keys, found, strict=True):
+        for question, form, read, key, known in zip(request.questions.values(), forms, reads, keys, found, strict=True):
             recurs = recurring[key] or known.stored
             count = asked.rotations if isinstance(asked.rotations, int) else None
             if asked.rotations == "auto" and not recurs and form.kind == "choice":
                 count = self._settings.unseen_rotations
-            policy = _profile_policy(known, asked, count) or Policy.uncorrected(plan[:count], len(form.options))
-            subject = Subject(dispatcher, identity, state, form, known.layout)
-            decisions.append(Decision(question, key, subject, plan, known, policy, recurs and asked == _NO_OVERRIDES))
+            plan = _profile_plan(known, asked, count) or plain_read(read[:count], len(form.options))
+            own = Terms(terms.priority, terms.deadline, teaches=recurs and usual and asked.source == "traffic")
+            subject = Subject(dispatcher, identity, form, known.layout, read[:count], own)
+            decisions.append(Decision(question, key, subject, read, known, plan))
         return decisions
 
-    @asynccontextmanager
-    async def _admitted(
-        self, dispatcher: Dispatcher, reads: Sequence[tuple[Subject, Policy]], background: bool = False
-    ) -> AsyncIterator[None]:
-        """Refuse a request that is past a limit, before any of it reaches the model."""
-        costs = [(cost_of(subject.shards([0])[0]), policy) for subject, policy in reads]
-        work = distinct_prefix_tokens(cost for cost, _ in costs)
-        likely = float(work)
-        for cost, policy in costs:
-            work += (full := cost.work * len(policy.rotations))
-            likely += full if policy.threshold is None else full * _STOPPED_SHARE
-        if work > (limit := self._settings.limits.work_tokens):
-            raise TooLargeError(
-                f"the request asks for about {work} tokens of work over all rotations, and the limit is "
-                f"{limit}; split it"
-            )
-        most_tokens = (await dispatcher.card()).max_prompt_tokens
-        doubtful = [
-            shard
-            for subject, policy in reads
-            if could_exceed(subject.state, subject.question, most_tokens)
-            for shard in subject.shards(policy.rotations)
-        ]
-        with dispatcher.admitted(likely, self._settings.limits.queued_steps, background):
-            if doubtful:
-                await dispatcher.reader.check_fit(doubtful)
-            yield
+    async def _read(
+        self, decision: Decision, states: Sequence[str], refused: dict[int, AnyJevError], whole: bool
+    ) -> Decided:
+        exits = Exits.pending(decision.plan, len(states), len(decision.subject.question.options))
+        exits.errors |= refused
+        decided = Decided(decision, states, RotationReader(decision.subject, states), exits)
+        if decision.full_read and not (whole and refused):  # A single option is certain, and is not read.
+            await run(decision.plan, decided.readers, exits.answered, exits)
+        if whole and exits.errors:
+            raise exits.errors[min(exits.errors)]
+        return decided
 
-    async def _answer(self, decision: Decision) -> tuple[Answer, list[Reading]]:
-        if not decision.policy.rotations:
-            return decision.answer(None), []
-        merged, audited = None, self._learner.draws_audit(decision)
-        try:
-            merged, readings = await read(decision.subject, decision.policy)
-        finally:
-            if audited:
-                self._learner.audit(decision, merged)
-        self._learner.observe(decision, merged)
-        result = decision.answer(merged)
-        how, model = result.x_anyjev, decision.subject.identity.model
-        mode = "degraded" if how.degraded else "certified" if how.disagreement_bound else "uncertified"
-        self._telemetry.count("decisions", model=model, type=result.type, mode=mode)
-        self._telemetry.count("rotations_read", how.rotations_read, model=model)
-        self._telemetry.observe("answer_mass", how.answer_mass, model=model)
-        return result, readings
+    def _answers(self, decided: Decided) -> dict[int, Answer]:
+        answers, model = decided.answers(), decided.decision.subject.identity.model
+        if not decided.decision.full_read:
+            return answers
+        for result in answers.values():
+            how = result.x_anyjev
+            mode = "degraded" if how.degraded else "certified" if how.disagreement_bound else "uncertified"
+            self._telemetry.count("decisions", model=model, type=result.type, mode=mode)
+            self._telemetry.observe("answer_mass", how.answer_mass, model=model)
+        used = sum(result.x_anyjev.rotations_read for result in answers.values())
+        self._telemetry.count("rotations_read", used, model=model)
+        if wasted := int(np.sum(decided.rotations.counts)) - used:
+            self._telemetry.count("rotations_wasted", wasted, model=model)
+        return answers
 
 
-def _profile_policy(known: Known, asked: Overrides, count: int | None) -> Policy | None:
+def _response(state: int, answers: dict[str, dict[int, Answer]], decided: Sequence[Decided]) -> DecideResponse:
+    used = [one.rotations.readings[state][: one.exits.steps[ROTATIONS][state]] for one in decided]
+    firsts = [readings[0] for readings in used if readings]
+    state_tokens = max((first.state_tokens for first in firsts), default=0)
+    return DecideResponse(
+        model=decided[0].decision.subject.identity.model,
+        answers={name: by_state[state] for name, by_state in answers.items()},
+        usage=Usage(input_tokens=state_tokens + sum(first.prompt_tokens - first.state_tokens for first in firsts)),
+        x_anyjev=Cost(computed_tokens=sum(reading.computed_tokens for readings in used for reading in readings)),
+    )
+
+
+def _profile_plan(known: Known, asked: Overrides, count: int | None) -> Plan | None:
     if (profile := known.profile) is None:
         return None
     if asked.prior_strength != "auto":
-        return profile.fixed_policy(count, asked.prior_strength)
+        return profile.fixed_plan(count, asked.prior_strength)
     same_reading = asked.rotations == "auto" or (asked.rotations == "all" and profile.threshold is None)
-    return known.policy if same_reading else profile.fixed_policy(count)
+    return known.plan if same_reading else profile.fixed_plan(count)

@@ -1,16 +1,19 @@
-"""One question about one state, with everything that is settled before it is read."""
+"""One question of a request: all that is settled before its states are read, and then what came of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from anyjev_core.answers import Answer, Diagnostics, answer
-from anyjev_core.merge import Merged
 from anyjev_core.questions import Question
-from anyjev_core.readout import probabilities
-from anyjev_core.stopping import Policy
+from anyjev_core.readout import answer_mass, probabilities
+from anyjev_core.stages import Plan
+from anyjev_core.stopping import ROTATIONS
+from anyjev_deployments.routing.loop import Exits, StepReader
 from anyjev_deployments.routing.profiles import Known
-from anyjev_deployments.routing.waves import Subject
+from anyjev_deployments.routing.rotations import RotationReader, Subject
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,25 +23,49 @@ class Decision:
     subject: Subject
     full_read: tuple[int, ...]
     known: Known
-    policy: Policy
-    teaches: bool
-    """It recurs, and is read in the question's usual way."""
+    plan: Plan
 
-    def answer(self, merged: Merged | None) -> Answer:
-        """`merged` is None for a single option, which is certain and is not read."""
-        profile = self.known.profile
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    decision: Decision
+    states: Sequence[str]
+    rotations: RotationReader
+    exits: Exits
+
+    @property
+    def readers(self) -> Mapping[str, StepReader]:
+        return {ROTATIONS: self.rotations}
+
+    def answers(self) -> dict[int, Answer]:
+        """For each state that has one, by its position."""
+        decision, exits = self.decision, self.exits
+        known, used = decision.known, exits.steps[ROTATIONS]
         # The certificate, the temperature and the gates hold for the profile's own way of reading alone.
-        own = profile if self.policy is self.known.policy else None
+        own = known.profile if decision.plan is known.plan else None
         fit = own.label_fit if own else None
-        served = probabilities(merged.scores / (own.temperature if own else 1)) if merged else np.ones(1)
-        how = Diagnostics(
-            rotations_read=len(merged.logprobs) if merged else 0,
-            rotations_total=len(self.full_read),
-            answer_mass=merged.answer_mass if merged else 1.0,
-            profile=profile.version if profile else None,
-            degraded=self.known.degraded,
-            disagreement_bound=own.certificate.epsilon if own and own.certificate else None,
-            accept=bool(served.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,
-            flag=bool(served[1] >= fit.miss_gate.threshold) if fit and fit.miss_gate else None,
-        )
-        return answer(self.question, self.subject.question.options, served, how)
+        served = probabilities(exits.scores / (own.temperature if own else 1))
+        masses = answer_mass(self.rotations.values[:, : used.max(initial=0)]).cumsum(axis=1)
+        answers = {}
+        for state in exits.answered.tolist():
+            count, row = int(used[state]), served[state]
+            how = Diagnostics(
+                rotations_read=count,
+                rotations_total=len(decision.full_read),
+                answer_mass=float(np.minimum(masses[state, count - 1] / count, 1)) if count else 1.0,
+                stage=exits.stages[state],
+                profile=known.profile.version if known.profile else None,
+                degraded=known.degraded,
+                disagreement_bound=own.certificate.epsilon if own and own.certificate else None,
+                accept=bool(row.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,
+                flag=bool(row[1] >= fit.miss_gate.threshold) if fit and fit.miss_gate else None,
+            )
+            answers[state] = answer(decision.question, decision.subject.question.options, row, how)
+        return answers
+
+
+class Listener(Protocol):
+    """Whatever learns from decisions."""
+
+    def hear(self, decided: Decided) -> None:
+        """Once for each caller that got these answers."""

@@ -12,6 +12,7 @@ from functools import partial
 
 from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, UnavailableError
 from anyjev_core.identity import ModelIdentity
+from anyjev_core.messages import Priority
 from anyjev_core.readout import usable
 from anyjev_deployments.routing.backlog import Backlog, Ticket
 from anyjev_deployments.routing.cost import costs_of_rotations, distinct_prefix_tokens
@@ -21,18 +22,20 @@ from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostEr
 
 log = logging.getLogger(__name__)
 
-_CALLS_A_REPLICA = 2  # One runs while the next waits there. The rest waits here, and coalesces.
 _ATTEMPTS = 4  # A shard that kills its replica must not go on to kill them all.
 _FEWEST_REQUESTS = 8  # that always fit in the queue
 _SHUN_S = 2.0  # until Serve has noticed that a replica is gone
-_BACKGROUND_EVERY = 20  # When live work never lets up, one call in this many is background work.
+_SMALL_CALL = 0.25  # of an engine step
+_BATCH_SHARE = 0.1  # When live work never lets up, batch work still gets this many tokens for each of its.
+_LIVE_LATELY_S = 5.0  # For this long after live work, batch work keeps the engines' queues short.
 
 
 @dataclass(eq=False, slots=True)
 class _Call:
     replica: str
     tickets: list[Ticket]
-    background: bool
+    priority: Priority
+    tokens: int
     wanted: int
     task: asyncio.Task[None] = field(init=False)
 
@@ -45,12 +48,14 @@ class Dispatcher:
         self._card: ModelCard | None = None
         self._stale = True
         self._asking = asyncio.Lock()
-        self._live, self._background = Backlog(), Backlog()
+        self._live, self._batch = Backlog(), Backlog()
+        self._backlogs: dict[Priority, Backlog] = {"live": self._live, "batch": self._batch}
         self._calls: dict[str, list[_Call]] = {}
         self._call_of: dict[Ticket, _Call] = {}
-        self._admitted = {False: 0, True: 0}  # tokens of live and of background requests
+        self._admitted = dict.fromkeys(self._backlogs, 0)  # tokens
         self._shunned: dict[str, float] = {}
-        self._live_calls_in_a_row = 0
+        self._owed_to_batch = 0.0  # tokens
+        self._live_at = -math.inf
         self._flush_due = False
 
     async def card(self) -> ModelCard:
@@ -65,32 +70,34 @@ class Dispatcher:
         return self._live.tokens
 
     @contextmanager
-    def admitted(self, tokens: float, steps: float, background: bool = False) -> Iterator[None]:
-        """Hold room for a request's work, out of `steps` engine steps for each replica, or refuse it."""
+    def admitted(self, tokens: float, steps: float, priority: Priority) -> Iterator[None]:
+        """Hold room for a request's work, out of `steps` engine steps for each replica and priority, or refuse it."""
         room = steps * (self._card.batch_tokens if self._card else 1) * len(self._replicas())
-        if self._admitted[background] >= room:
+        if self._admitted[priority] >= room:
             raise OverloadedError("the queue is full; try again")
         # Others pass a large request in the queue, so it must not shut them out of it.
         held = math.ceil(min(tokens, room / _FEWEST_REQUESTS))
-        self._admitted[background] += held
+        self._admitted[priority] += held
         try:
             yield
         finally:
-            self._admitted[background] -= held
+            self._admitted[priority] -= held
 
-    def spare_shards(self) -> int:
+    def spare_shards(self, priority: Priority) -> int:
         """How many shards could start now without delaying any other."""
-        if self._card is None or self._live:
+        if self._card is None or self._live or (priority == "batch" and self._batch):
             return 0
-        return self._card.parallel_shards * sum(replica not in self._calls for replica in self._replicas())
+        # To a live request a replica is idle if it has only batch work, which waits for it.
+        idle = (not self._tokens(r, "live") if priority == "live" else r not in self._calls for r in self._replicas())
+        return self._card.parallel_shards * sum(idle)
 
-    def submit(self, shards: Sequence[Shard], identity: ModelIdentity, background: bool = False) -> list[Ticket]:
+    def submit(self, shards: Sequence[Shard], identity: ModelIdentity) -> list[Ticket]:
         """Rotations of one decision. Each ticket's `outcome` gets a value: `withdraw` those no longer needed."""
         loop = asyncio.get_running_loop()
         pairs = zip(shards, costs_of_rotations(shards), strict=True)
         tickets = [Ticket(shard, cost, identity, loop.create_future()) for shard, cost in pairs]
         for ticket in tickets:
-            (self._background if background else self._live).add(ticket)
+            self._backlogs[ticket.shard.terms.priority].add(ticket)
         self._flush_soon()
         return tickets
 
@@ -100,8 +107,7 @@ class Dispatcher:
             if ticket in self._call_of or (ticket.outcome.done() and not ticket.outcome.cancelled()):
                 self._count("rotations_wasted")
             ticket.outcome.cancel()
-            self._live.discard(ticket)
-            self._background.discard(ticket)
+            self._backlogs[ticket.shard.terms.priority].discard(ticket)
             if call := self._call_of.pop(ticket, None):
                 call.wanted -= 1
                 if not call.wanted:
@@ -121,42 +127,55 @@ class Dispatcher:
             self._flush_due = True
             asyncio.get_running_loop().call_soon(self._flush)
 
+    def _tokens(self, replica: str, priority: Priority) -> int:
+        return sum(call.tokens for call in self._calls.get(replica, ()) if call.priority == priority)
+
     def _flush(self) -> None:
+        """A replica gets what keeps it busy. The rest waits here, where it coalesces and can still be passed."""
         self._flush_due = False
         running = set(self._replicas())
-        most = self._card.batch_tokens if self._card else 1
-        by_load = sorted(running, key=lambda replica: (len(self._calls.get(replica, ())), random.random()))
+        step, steps = (self._card.batch_tokens, self._card.busy_steps) if self._card else (1, 1.0)
+        small = math.ceil(step * _SMALL_CALL)
+        by_load = sorted(running, key=lambda r: (self._tokens(r, "live"), self._tokens(r, "batch"), random.random()))
 
-        def send(replica: str, backlog: Backlog, share: float = most, steal: bool = False) -> None:
-            if backlog and len(self._calls.get(replica, ())) < _CALLS_A_REPLICA:
-                self._start(replica, backlog.take(replica, running, share, most, steal), backlog)
+        def send(replica: str, priority: Priority, share: float, most: int, steal: bool) -> bool:
+            tickets = self._backlogs[priority].take(replica, running, share, most, steal)
+            if tickets:
+                self._start(replica, tickets, priority)
+            return bool(tickets)
 
-        def send_background(replica: str) -> None:
-            # One small call at a time, since a live request may have to wait behind it.
-            calls = self._calls.get(replica, ())
-            if not any(call.background for call in calls):
-                send(replica, self._background, most / 4, steal=not calls)
+        def fill(priority: Priority, replicas: Sequence[str], most: int, held: float) -> None:
+            backlog = self._backlogs[priority]
+            idle = [replica for replica in replicas if not self._tokens(replica, priority)]
+            share = backlog.tokens / max(1, len(idle))
+            for steal in (False, True):
+                for replica in idle:
+                    if backlog and not self._tokens(replica, priority):
+                        send(replica, priority, share, most, steal)
+            for replica in replicas:
+                # One call runs while the next waits there. A third has to be worth its overhead.
+                while backlog and self._tokens(replica, priority) < held:
+                    calls = sum(call.priority == priority for call in self._calls.get(replica, ()))
+                    if (calls > 1 and backlog.tokens < small) or not send(replica, priority, most, most, False):
+                        break
 
         for replica in by_load:
-            if self._live_calls_in_a_row >= _BACKGROUND_EVERY:
-                send_background(replica)
-        idle = [replica for replica in by_load if replica not in self._calls]
-        share = self._live.tokens / max(1, len(idle))
-        for steal in (False, True):
-            for replica in idle:
-                if replica not in self._calls:
-                    send(replica, self._live, share, steal)
-        for replica in by_load:
-            send(replica, self._live)
-        for replica in by_load:
-            if replica not in self._calls:
-                send_background(replica)
+            if self._owed_to_batch >= small and not self._tokens(replica, "batch"):
+                send(replica, "batch", small, small, steal=False)
+        fill("live", by_load, step, step * steps)
+        if self._batch and (free := [replica for replica in by_load if not self._tokens(replica, "live")]):
+            if time.monotonic() - self._live_at < _LIVE_LATELY_S:
+                fill("batch", free, small, small * min(steps, 2))
+            else:
+                fill("batch", free, step, step * steps)
 
-    def _start(self, replica: str, tickets: list[Ticket], backlog: Backlog) -> None:
-        if not tickets:
-            return
-        call = _Call(replica, tickets, backlog is self._background, wanted=len(tickets))
-        self._live_calls_in_a_row = 0 if call.background else self._live_calls_in_a_row + 1
+    def _start(self, replica: str, tickets: list[Ticket], priority: Priority) -> None:
+        costs = [ticket.cost for ticket in tickets]
+        tokens = distinct_prefix_tokens(costs) + sum(cost.own_tokens for cost in costs)
+        call = _Call(replica, tickets, priority, tokens, wanted=len(tickets))
+        if priority == "live":
+            self._live_at = time.monotonic()
+        self._owed_to_batch = self._owed_to_batch + tokens * _BATCH_SHARE if priority == "live" and self._batch else 0
         self._calls.setdefault(replica, []).append(call)
         self._call_of.update(dict.fromkeys(tickets, call))
         call.task = asyncio.create_task(self._run(call))
@@ -189,15 +208,13 @@ class Dispatcher:
                 continue
             if outcome is None:
                 ticket.attempts += 1
-                (self._background if call.background else self._live).add(ticket)
+                self._backlogs[call.priority].add(ticket)
             else:
                 ticket.outcome.set_result(outcome)
 
     def _wave(self, call: _Call) -> Wave:
-        costs = [ticket.cost for ticket in call.tickets]
-        tokens = distinct_prefix_tokens(costs) + sum(cost.own_tokens for cost in costs)
-        waiting = (self._live.tokens + self._background.tokens) / len(self._replicas())
-        return Wave([ticket.shard for ticket in call.tickets], self._id, tokens, waiting)
+        waiting = (self._live.tokens + self._batch.tokens) / len(self._replicas())
+        return Wave([ticket.shard for ticket in call.tickets], self._id, call.tokens, waiting)
 
     def _finish(self, call: _Call) -> None:
         self._calls[call.replica].remove(call)

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from anyjev_core.errors import FormatError, UnavailableError
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
 from anyjev_core.profile import Profile
-from anyjev_core.stopping import Policy
+from anyjev_core.stages import Plan
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store.base import Entry, Store
@@ -29,7 +29,7 @@ class Known:
     """What the store last said about a question."""
 
     profile: Profile | None = None
-    policy: Policy | None = None
+    plan: Plan | None = None
     text: int = 0
     """A hash of the stored profile, which saves parsing it again."""
     stored: bool = False
@@ -94,10 +94,10 @@ class ProfileCache:
         known = Known(stored=entry != Entry(entry.key), frozen=entry.frozen, asked_at=asked_at)
         try:
             if old.profile and (old.profile.version, old.text) == (entry.version, hash(entry.profile)):
-                known = replace(known, profile=old.profile, policy=old.policy, text=old.text)
+                known = replace(known, profile=old.profile, plan=old.plan, text=old.text)
             elif profile := stored_profile(entry):
                 profile = profile.under(self._prior_strength)
-                known = replace(known, profile=profile, policy=profile.policy(), text=hash(entry.profile))
+                known = replace(known, profile=profile, plan=profile.plan(), text=hash(entry.profile))
         except FormatError as error:
             self._telemetry.count("store_errors", kind="unreadable")
             if not old.degraded:

@@ -18,7 +18,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 60
 # Every tag takes its values from the config or from a fixed list, never from a request.
 METRICS = {
     "requests": Metric("counter", "Requests for decisions, by result", ("result",)),
-    "request_seconds": Metric("histogram", "Time to answer a request", (), _SECONDS),
+    "request_seconds": Metric("histogram", "Time to answer a live request", (), _SECONDS),
     "decisions": Metric("counter", "Answers given", ("model", "type", "mode")),
     "rotations_read": Metric("counter", "Rotations that went into answers"),
     "rotations_wasted": Metric("counter", "Rotations sent to a replica and then not wanted"),

@@ -1,17 +1,35 @@
 """From the bytes of a body to a valid request. HTTP and the Ray handle both come this way."""
 
 import json
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from anyjev_core.errors import InvalidRequestError, TooLargeError, problems_of
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import AnyJevError, InvalidRequestError, TooLargeError, problems_of
+from anyjev_core.messages import BatchRequest
+from anyjev_core.questions import Content
 from anyjev_deployments.settings import Limits
 
 M = TypeVar("M", bound=BaseModel)
 
 NO_IMAGES = "images are not supported: this cluster reads text only"
+_DECISIONS_A_QUESTION = 16  # A batch may hold this many times `limits.questions` decisions.
+
+
+class Batch(NamedTuple):
+    request: BatchRequest
+    """Without its states."""
+    states: list[str | AnyJevError]
+    """Each one's text, or what a single call for it would be refused with."""
+    key: Hashable
+    """Equal for equal batches."""
+
+
+class _OneState(BaseModel):
+    state: Content
 
 
 def too_large(limits: Limits) -> TooLargeError:
@@ -57,6 +75,40 @@ def parse(shape: type[M], data: bytes, limits: Limits) -> M:
         return shape.model_validate(body)
     except ValidationError as error:
         raise InvalidRequestError(problems_of(error, ["body"])) from None
+
+
+def parse_batch(data: bytes, limits: Limits) -> Batch:
+    try:  # This parser lets a NaN or half a surrogate pair through, to fail with its own state alone.
+        body = json.loads(data.decode())
+    except RecursionError:
+        raise _too_deep(limits) from None
+    except ValueError as error:
+        raise InvalidRequestError.at([], f"is not valid JSON: {error}", "json_invalid") from None
+    return batch_of(body, limits)
+
+
+def batch_of(body: object, limits: Limits) -> Batch:
+    given: list[Any] = []
+    if isinstance(body, dict) and isinstance(body.get("states"), list | tuple):
+        given, body = list(body["states"]), body | {"states": []}
+    pieces = [encode(body, limits)]
+    request = parse(BatchRequest, pieces[0], limits)
+    most = min(limits.questions, _DECISIONS_A_QUESTION * limits.questions // len(request.questions))
+    if len(given) > most:
+        raise TooLargeError(f"the batch has {len(given)} states, and the limit for these questions is {most}; split it")
+    states: list[str | AnyJevError] = []
+    size = len(pieces[0])
+    for state in given:
+        data = b""
+        try:
+            data = encode({"state": state}, limits)
+            states.append(state if type(state) is str else state_text(parse(_OneState, data, limits).state))
+        except AnyJevError as error:
+            states.append(error)
+        pieces.append(data or str(states[-1]).encode(errors="replace"))
+        if (size := size + max(0, len(data) - len(b'{"state":}'))) > limits.body_bytes:
+            raise too_large(limits)
+    return Batch(request, states, tuple(pieces))
 
 
 def _deeper_than(value: Any, most: int) -> bool:

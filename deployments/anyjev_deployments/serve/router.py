@@ -1,4 +1,4 @@
-"""The deployment that callers reach: a Serve shell around `routing.Service`."""
+"""The deployment that callers reach: a Serve shell around `Service`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from anyjev_core.errors import SetupError
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.ingress import FetchOnlyTheBody
-from anyjev_deployments.routing.service import Service
 from anyjev_deployments.serve.metrics import export
 from anyjev_deployments.serve.reader import ServeReader
+from anyjev_deployments.service import Service
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store import open_store
 
@@ -38,6 +38,10 @@ class Router:
     async def decide(self, body: dict[str, Any]) -> dict[str, Any]:
         """Takes and returns the bodies of `POST /v1/systemone`, and raises `anyjev_core`'s errors."""
         return await self._service.decide_dict(body)
+
+    async def decide_batch(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The same for `POST /v1/batch`."""
+        return await self._service.decide_batch_dict(body)
 
     async def __del__(self) -> None:
         if hasattr(self, "_exporter"):

@@ -11,7 +11,7 @@ OUTSTANDING_TOKENS = "outstanding_tokens"
 class TokenPolicy:
     """One replica for each `target` tokens of work that has been asked for and not yet done.
 
-    Serve's own policy counts calls, and a router keeps only two on each replica however much is waiting.
+    Serve's own policy counts calls, and a router keeps only a few on each replica however much is waiting.
     """
 
     def __init__(self, target: float) -> None:

@@ -1,0 +1,69 @@
+"""Refuses what is past a limit, before any of it reaches the model."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from anyjev_core.errors import AnyJevError, InvalidRequestError, TooLargeError, TooManyTokensError
+from anyjev_core.stages import Plan
+from anyjev_deployments.routing.cost import cost_of, could_exceed, distinct_prefix_tokens
+from anyjev_deployments.routing.reader import ShardReader
+from anyjev_deployments.routing.rotations import Subject
+from anyjev_deployments.settings import Limits
+from anyjev_deployments.shards import Shard
+
+_STOPPED_SHARE = 0.25  # of its rotations, roughly, that a certified decision reads
+
+
+@asynccontextmanager
+async def admitted(
+    reads: Sequence[tuple[Subject, Plan]], states: Sequence[str], limits: Limits
+) -> AsyncIterator[dict[int, AnyJevError]]:
+    """Hold room for reading each state in each of these ways. Gives the states that are refused on their own."""
+    dispatcher, priority = reads[0][0].dispatcher, reads[0][0].terms.priority
+    most_tokens = (await dispatcher.card()).max_prompt_tokens
+    refused: dict[int, AnyJevError] = {}
+    doubtful: dict[int, list[Shard]] = {}
+    total, likely = 0, 0.0
+    for place, state in enumerate(states):
+        work, likely_work = _work(reads, state)
+        if work > limits.work_tokens:
+            refused[place] = _too_much(work, limits)
+            continue
+        total, likely = total + work, likely + likely_work
+        for subject, _ in reads:
+            if could_exceed(state, subject.question, most_tokens):
+                doubtful.setdefault(place, []).extend(subject.shards(state, subject.rotations))
+    if total > limits.work_tokens:
+        raise _too_much(total, limits)
+    with dispatcher.admitted(likely, limits.queued_steps, priority):
+        yield refused | await _unfit(dispatcher.reader, doubtful) if doubtful else refused
+
+
+def _work(reads: Sequence[tuple[Subject, Plan]], state: str) -> tuple[int, float]:
+    """In tokens: at most, and likely."""
+    costs = [cost_of(subject.shards(state, [0])[0]) for subject, _ in reads]
+    work = distinct_prefix_tokens(costs)
+    likely = float(work)
+    for cost, (subject, plan) in zip(costs, reads, strict=True):
+        work += (full := cost.work * len(subject.rotations))
+        likely += full if plan.threshold is None else full * _STOPPED_SHARE
+    return work, likely
+
+
+def _too_much(work: int, limits: Limits) -> TooLargeError:
+    return TooLargeError(
+        f"the request asks for about {work} tokens of work over all rotations, and the limit is "
+        f"{limits.work_tokens}; split it"
+    )
+
+
+async def _unfit(reader: ShardReader, shards: dict[int, list[Shard]]) -> dict[int, AnyJevError]:
+    """One call if all fit, as they mostly do. Otherwise halving finds those that do not."""
+    try:
+        await reader.check_fit([shard for own in shards.values() for shard in own])
+    except (TooManyTokensError, InvalidRequestError) as error:
+        if len(shards) == 1:
+            return dict.fromkeys(shards, error)
+        items, half = list(shards.items()), len(shards) // 2
+        return await _unfit(reader, dict(items[:half])) | await _unfit(reader, dict(items[half:]))
+    return {}

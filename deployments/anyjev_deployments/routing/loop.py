@@ -1,0 +1,120 @@
+"""Takes many states through a plan together. It knows no kind of stage."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from anyjev_core.errors import AnyJevError
+from anyjev_core.readout import Floats, Ints
+from anyjev_core.stages import Plan, Stage
+from anyjev_deployments.shards import Terms
+
+T = TypeVar("T")
+
+
+class StepReader(Protocol):
+    """Gets one stage's readings of some states, which it knows by their positions, and keeps them."""
+
+    values: Floats
+    """[states, steps, ...]"""
+    counts: Ints
+    """[states]: how many of its first steps are in `values`."""
+    errors: dict[int, AnyJevError]
+    """Why a state's next step could not be read."""
+
+    async def read(self, states: Sequence[int], needed: int, wanted: int) -> None:
+        """Return once each state has `needed` steps or an error. Those that lack any are read up to `wanted`."""
+
+    def spare(self) -> int:
+        """How many steps could start now without delaying any other."""
+
+    def release(self, states: Sequence[int]) -> None:
+        """Give up what is still being read of these."""
+
+    def part(self, states: Sequence[int], terms: Terms) -> Self:
+        """A reader of these states alone that goes on from what has been read."""
+
+
+@dataclass(slots=True)
+class Exits:
+    """Where each state left a plan."""
+
+    scores: Floats
+    """[states, options]; their softmax is the answer."""
+    stages: list[str | None]
+    """The name of the stage that answered."""
+    steps: dict[str, Ints]
+    """By a stage's name, [states]: how many of its steps went into the answer."""
+    errors: dict[int, AnyJevError] = field(default_factory=dict)
+
+    @classmethod
+    def pending(cls, plan: Plan, states: int, options: int) -> "Exits":
+        steps: dict[str, Ints] = {stage.name: np.zeros(states, dtype=np.intp) for stage in plan.stages}
+        return cls(np.zeros((states, options)), [None] * states, steps)
+
+    @property
+    def answered(self) -> Ints:
+        return np.array([state for state in range(len(self.stages)) if state not in self.errors], dtype=np.intp)
+
+
+async def run(plan: Plan, readers: Mapping[str, StepReader], states: Ints, exits: Exits) -> None:
+    """Fill in `exits` for `states`.
+
+    Steps count in their planned order only, and none past the exit. So no answer depends on which reading
+    comes first, and a reading that fails matters only if it was needed.
+    """
+    for stage in plan.running:
+        reader, staying = readers[stage.name], states
+        try:
+            states = await _run_stage(plan, stage, reader, states, exits)
+        finally:
+            reader.release(staying.tolist())
+
+
+async def _run_stage(plan: Plan, stage: Stage, reader: StepReader, states: Ints, exits: Exits) -> Ints:
+    """Returns the states that go on to the next stage."""
+    total, done = len(stage.costs), 0
+    while len(states) and done < total:
+        if plan.threshold is None:
+            await reader.read(states.tolist(), total, total)
+        else:
+            wanted = done + wave_size(stage, done, reader.spare() // len(states))
+            await reader.read(states.tolist(), done + 1, min(total, wanted))
+        counts = reader.counts[states]
+        scores = stage.scores(reader.values[states, : max(1, counts.max())])
+        steps = plan.exits(stage, scores)
+        leaving = (steps > 0) & (steps <= counts)
+        exits.steps[stage.name][states] = np.where(leaving, steps, counts)
+        exits.scores[states[leaving]] = scores[leaving, steps[leaving] - 1]
+        for state in (left := states[leaving].tolist()):
+            exits.stages[state] = stage.name
+        reader.release(left)
+        states = states[~leaving]
+        if reader.errors:
+            exits.errors |= {state: reader.errors[state] for state in states.tolist() if state in reader.errors}
+            states = states[~np.isin(states, list(reader.errors))]
+        done = int(reader.counts[states].min(initial=total))
+    return states
+
+
+def wave_size(stage: Stage, done: int, spare: int) -> int:
+    """Wide when there is capacity to spare, since the extra steps are free, and otherwise the least that may do.
+
+    A state that is still undecided after many steps seldom leaves at the very next, so waves grow.
+    """
+    return max(max(1, stage.first_exit - done) + done // 6, spare)
+
+
+async def all_or_none(coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `gather`, but the first failure cancels the rest."""
+    if len(coroutines) == 1:
+        return [await coroutines[0]]
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,75 @@
+"""The readings of the rotations stage: a shard for each step, read by a model's replicas."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from anyjev_core.canonical import CanonicalQuestion
+from anyjev_core.errors import AnyJevError
+from anyjev_core.identity import Layout, ModelIdentity
+from anyjev_core.readout import Floats, Ints
+from anyjev_deployments.routing.backlog import Ticket
+from anyjev_deployments.routing.dispatcher import Dispatcher
+from anyjev_deployments.shards import Reading, Shard, Terms
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What is asked, of which model, and on what terms."""
+
+    dispatcher: Dispatcher
+    identity: ModelIdentity
+    question: CanonicalQuestion
+    layout: Layout
+    rotations: tuple[int, ...]
+    terms: Terms
+
+    def shards(self, state: str, rotations: Iterable[int]) -> list[Shard]:
+        wording = self.identity.prompt_version or 1
+        return [Shard(state, self.question, rotation, self.layout, wording, self.terms) for rotation in rotations]
+
+
+class RotationReader:
+    def __init__(self, subject: Subject, states: Sequence[str]) -> None:
+        self._subject = subject
+        self._states = states
+        self._pending: dict[int, deque[Ticket]] = {}
+        self.values: Floats = np.zeros((len(states), len(subject.rotations), len(subject.question.options)), np.float32)
+        self.counts: Ints = np.zeros(len(states), dtype=np.intp)
+        self.errors: dict[int, AnyJevError] = {}
+        self.readings: list[list[Reading]] = [[] for _ in states]
+
+    async def read(self, states: Sequence[int], needed: int, wanted: int) -> None:
+        subject, pending = self._subject, self._pending
+        for state in states:
+            if (have := len(self.readings[state])) < needed and not pending.get(state) and state not in self.errors:
+                shards = subject.shards(self._states[state], subject.rotations[have:wanted])
+                pending[state] = deque(subject.dispatcher.submit(shards, subject.identity))
+        for state in states:
+            tickets, readings = pending.get(state), self.readings[state]
+            while tickets and (len(readings) < needed or tickets[0].outcome.done()):
+                outcome = await tickets[0].outcome
+                tickets.popleft()
+                if not isinstance(outcome, Reading):
+                    self.errors[state] = outcome
+                    self.release([state])
+                    break
+                self.values[state, len(readings)] = outcome.logprobs
+                readings.append(outcome)
+            self.counts[state] = len(readings)
+
+    def spare(self) -> int:
+        return self._subject.dispatcher.spare_shards(self._subject.terms.priority)
+
+    def release(self, states: Sequence[int]) -> None:
+        for state in states:
+            if tickets := self._pending.pop(state, None):
+                self._subject.dispatcher.withdraw(tickets)
+
+    def part(self, states: Sequence[int], terms: Terms) -> "RotationReader":
+        part = RotationReader(replace(self._subject, terms=terms), [self._states[state] for state in states])
+        part.values, part.counts = self.values[list(states)], self.counts[list(states)]
+        part.readings = [list(self.readings[state]) for state in states]
+        return part

@@ -1,0 +1,132 @@
+"""Everything that one router does, put together."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import AnyJevError, DeadlineError, OverloadedError, UnavailableError
+from anyjev_core.messages import (
+    Asking,
+    BatchResponse,
+    DecideRequest,
+    DecideResponse,
+    FailedState,
+    Priority,
+    TraceRequest,
+    TraceResponse,
+)
+from anyjev_deployments.learning.catalogue import Catalogue
+from anyjev_deployments.learning.learner import Learner
+from anyjev_deployments.learning.teacher import Teacher
+from anyjev_deployments.routing.decider import NO_OVERRIDES, Decider, Served
+from anyjev_deployments.routing.models import Models
+from anyjev_deployments.routing.profiles import ProfileCache
+from anyjev_deployments.routing.reader import ShardReader
+from anyjev_deployments.routing.sharing import SharedWork
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.routing.validation import Batch, batch_of, encode, parse
+from anyjev_deployments.settings import Settings
+from anyjev_deployments.shards import Terms
+from anyjev_deployments.store.base import Store
+
+T = TypeVar("T")
+
+
+class Service:
+    def __init__(self, settings: Settings, readers: Sequence[ShardReader], store: Store) -> None:
+        self.settings = settings
+        self.store = store
+        self.telemetry = telemetry = Telemetry()
+        self.models = Models(settings.models, readers, telemetry)
+        self.profiles = profiles = ProfileCache(store, settings, telemetry)
+        self.catalogue = Catalogue(settings, self.models, store, profiles)
+        self.learner = Learner(settings.learning, Teacher(settings, store, profiles, telemetry), store, telemetry)
+        self._decider = Decider(settings, self.models, profiles, self.learner, telemetry)
+        self._shared: SharedWork[Served] = SharedWork()
+        self._running: Counter[Priority] = Counter()
+
+    async def decide(self, request: DecideRequest, body: bytes) -> DecideResponse:
+        """`body` is what `request` was read from: equal requests share their work."""
+        (result,) = await self._serve(request, [state_text(request.state)], body, alone=True)
+        if isinstance(result, AnyJevError):
+            raise result
+        return result
+
+    async def decide_batch(self, batch: Batch) -> BatchResponse:
+        texts = [state for state in batch.states if isinstance(state, str)]
+        answered = iter(await self._serve(batch.request, texts, batch.key, alone=False))
+        results = (next(answered) if isinstance(state, str) else state for state in batch.states)
+        return BatchResponse(results=[FailedState.of(r) if isinstance(r, AnyJevError) else r for r in results])
+
+    async def decide_dict(self, body: object) -> dict[str, Any]:
+        data = encode(body, self.settings.limits)
+        response = await self.decide(parse(DecideRequest, data, self.settings.limits), data)
+        return response.model_dump(mode="json")
+
+    async def decide_batch_dict(self, body: object) -> dict[str, Any]:
+        return (await self.decide_batch(batch_of(body, self.settings.limits))).model_dump(mode="json")
+
+    async def trace(self, request: TraceRequest) -> TraceResponse:
+        return await self._bounded(lambda terms: self._decider.trace(request, terms), "batch")
+
+    async def store_answers(self) -> bool:
+        try:
+            await asyncio.wait_for(self.store.ping(), self.settings.store.timeout_s)
+        except (UnavailableError, TimeoutError):
+            return False
+        return True
+
+    async def take_stock(self) -> None:
+        """Record the gauges."""
+        self.telemetry.observe("store_up", await self.store_answers())
+        for model in self.models.all:
+            self.telemetry.observe("queued_tokens", model.dispatcher.queued_tokens, model=model.settings.model)
+
+    async def close(self) -> None:
+        await self.learner.close()
+        await self.store.close()
+
+    async def _serve(
+        self, request: Asking, states: Sequence[str], key: Hashable, alone: bool
+    ) -> list[DecideResponse | AnyJevError]:
+        asked, started, result = request.x_anyjev or NO_OVERRIDES, time.monotonic(), "cancelled"
+        priority = asked.priority or ("live" if alone else "batch")
+
+        async def work() -> Served:
+            return await self._bounded(
+                lambda terms: self._decider.decide(request, states, terms, alone), priority, asked.deadline_s
+            )
+
+        try:
+            # A caller who joined another's work would get what is left of the other's deadline.
+            served = await (work() if asked.deadline_s else self._shared.run(key, work))
+            self._decider.delivered(served)
+            result = "ok"
+            if priority == "live":
+                self.telemetry.observe("request_seconds", time.monotonic() - started)
+            return served.results
+        except Exception as error:
+            result = (error if isinstance(error, AnyJevError) else AnyJevError).error_type
+            raise
+        finally:
+            self.telemetry.count("requests", result=result)
+
+    async def _bounded(
+        self, work: Callable[[Terms], Awaitable[T]], priority: Priority, deadline_s: float | None = None
+    ) -> T:
+        """Each priority has the limit to itself, so that batch work cannot get a live request refused."""
+        limits = self.settings.limits
+        if self._running[priority] >= limits.requests:
+            raise OverloadedError(f"the router is working on its limit of {limits.requests} requests; try again")
+        seconds = min(limits.deadline_s, deadline_s or limits.deadline_s)
+        self._running[priority] += 1
+        try:
+            async with asyncio.timeout(seconds):
+                return await work(Terms(priority, time.monotonic() + seconds))
+        except TimeoutError:
+            raise DeadlineError(f"no answer within the deadline of {seconds:g} s") from None
+        finally:
+            self._running[priority] -= 1
