@@ -1,47 +1,192 @@
-"""What earlier releases stored. These files never change; a new format adds files beside them."""
+"""What earlier releases stored, opened as a user would: through the command line and by asking."""
 
+import asyncio
+import csv
+import gzip
 import json
+import random
 import shutil
+from contextlib import AsyncExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.listening import listening
 from support.local import replaying
-from support.synthetic import saved, simulated_trace
-
-from anyjev_core.evaluation import as_served
-from anyjev_core.profile import Profile
-from anyjev_core.trace import Trace
+from support.noisy import NOISY
+from support.synthetic import choice, saved, simulated_trace
 
 HERE = Path(__file__).parent
-KEY = "ed37fc235aa4ab71038ee0e73d0a3607"
+RELEASE = HERE / "fea8a5f"
+QUESTIONS, SERVED, EVALUATIONS = (
+    json.loads((RELEASE / f"{name}.json").read_text()) for name in ("questions", "served", "evaluations")
+)
+WITH_PROFILE = [case for case in SERVED if SERVED[case]["version"]]
 
 
-def test_a_format_1_profile_and_trace_give_the_same_answers():
-    trace, profile = Trace.load(HERE / "trace-1.npz"), Profile.from_json((HERE / "profile-1.json").read_bytes())
-    answers = as_served(trace, profile)
-    assert (trace.key, profile.key, profile.certificate.epsilon, profile.label_fit.error_gate.max_error) == (
-        KEY,
-        KEY,
-        0.2,
-        0.3,
-    )
-    assert answers.probabilities[0] == pytest.approx([0.00346959, 0.30628172, 0.69024869], rel=1e-6)
-    assert answers.used[:3].tolist() == [2, 1, 1]
+@pytest.fixture
+def load(request, store_settings):
+    """Puts a release's data in the empty store."""
+
+    def load(sqlite_file, redis_file):
+        path = redis_file if "redis_url" in store_settings else sqlite_file
+        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if "redis_url" in store_settings:
+            for line in data.splitlines():
+                name, *words = json.loads(line)
+                client = request.getfixturevalue("redis_server").client
+                client.execute_command(name, *(word.encode("latin-1") for word in words))
+        else:
+            (store_settings["data_dir"] / "store.sqlite3").write_bytes(data)
+        return store_settings
+
+    return load
 
 
-async def test_a_format_1_store_goes_on_learning(request, store_settings, start_router, tmp_path):
-    if "redis_url" in store_settings:
-        for line in (HERE / "redis-1.jsonl").read_text().splitlines():
-            words = [word.encode("latin-1") for word in json.loads(line)]
-            request.getfixturevalue("redis_server").client.execute_command(words[0].decode(), *words[1:])
-    else:
-        shutil.copy(HERE / "store-1.sqlite3", tmp_path / "store.sqlite3")
-    trace = simulated_trace(640, options=3)
-    router = await start_router(store_settings, model=replaying(saved(trace, tmp_path / "t.npz")))
-    entry = await router.catalogue.freeze(KEY, False)  # which also renews an expiry that has long passed
-    assert (entry.stage, entry.version, entry.samples, entry.activity.decisions) == ("fitted", 1, 104, 104)
-    for row in range(100, 601):
-        await router.ask(str(row), trace.question)
+@pytest.fixture
+def released_store(load):
+    return load(RELEASE / "store.sqlite3.gz", RELEASE / "redis.jsonl.gz")
+
+
+@pytest.fixture
+async def serve(start_router, run, monkeypatch, tmp_path):
+    """Starts a router, and gives it with the command line, which works on a copy of the release's files."""
+    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "files"))
+
+    async def command(*words):
+        result = await asyncio.to_thread(run, *words)
+        assert result.status == 0, result.err
+        return result
+
+    async def serve(store=None, model=NOISY):
+        router = await start_router(store, model=model, learning={"audit_rate": 0})
+        monkeypatch.setenv("ANYJEV_URL", await stack.enter_async_context(listening(router)))
+        return router, command
+
+    async with AsyncExitStack() as stack:
+        yield serve
+
+
+def holds(found, expected):
+    """Whether all that the release gave is still there. A later one may add fields."""
+    if isinstance(expected, dict):
+        return all(name in found and holds(found[name], value) for name, value in expected.items())
+    return found == (pytest.approx(expected, rel=1e-6, abs=1e-9) if isinstance(expected, float) else expected)
+
+
+async def check_answers(router, case, same_version=False):
+    for one in SERVED[case]["answers"]:
+        answer, expected = await router.ask(one["state"], QUESTIONS[case], **one["overrides"]), one["answer"]
+        if not same_version:
+            expected = expected | {"x_anyjev": expected["x_anyjev"] | {"profile": answer["x_anyjev"]["profile"]}}
+        assert holds(answer, expected), (case, one, answer)
+
+
+async def send(router, case, rows):
+    """New states, in the mix of choices that the release saw. Gives how the next one is answered."""
+    rng, pets = random.Random(0), list(QUESTIONS[case]["criteria"])
+    for row, pet in enumerate(rng.choices(pets, range(2, 2 + len(pets)), k=rows)):
+        await router.ask(f"{pet if rng.random() < 0.8 else 'unclear'} later {row}", QUESTIONS[case])
+        if row % 100 == 99:
+            await router.settled()
     await router.settled()
-    entry = await router.catalogue.show(KEY)
-    assert (entry.stage, entry.version, entry.samples) == ("certified", 2, 600)
+    return (await router.ask("dog at last", QUESTIONS[case]))["x_anyjev"]
+
+
+def table(name):
+    with Path(name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+async def test_a_store_opens_whole_and_gives_the_same_answers(released_store, serve):
+    router, command = await serve(released_store)
+    listed = {entry["key"]: entry for entry in (await command("profiles", "list", "--json")).json()}
+    assert len(listed) == len(SERVED)
+    for case, then in SERVED.items():
+        assert holds(listed[then["key"]], {name: then[name] for name in ("version", "frozen", "samples")}), case
+        counts = {name: then["activity"][name] for name in ("decisions", "revocations") if then["activity"]}
+        assert holds(listed[then["key"]]["activity"], counts), case
+        await check_answers(router, case, same_version=True)
+    await router.settled()
+    for case in SERVED:  # Writing to the old records changed nothing that they serve.
+        await check_answers(router, case)
+
+
+async def test_a_store_goes_on_learning_from_the_samples_that_it_has(released_store, serve):
+    router, _ = await serve(released_store)
+    # Neither is enough alone: a prior takes 100 states, and a first certificate 600.
+    assert (await send(router, "sampling", 70))["profile"] > max(SERVED[case]["version"] for case in WITH_PROFILE)
+    assert (await send(router, "fitted", 500))["disagreement_bound"] == 0.01
+
+
+async def test_a_store_moves_to_another_by_export_and_import(released_store, serve, tmp_path):
+    _, command = await serve(released_store)
+    await command("profiles", "export", "-o", "again.jsonl")
+    router, _ = await serve({"data_dir": tmp_path / "another"})
+    await command("profiles", "import", "again.jsonl")
+    for case in WITH_PROFILE:
+        await check_answers(router, case)
+
+
+async def test_an_export_gives_the_same_answers_and_keeps_what_was_revoked(serve):
+    router, command = await serve()
+    await command("profiles", "import", "export.jsonl")
+    for case in WITH_PROFILE:
+        await check_answers(router, case)
+    revoked = [
+        profile for profile in map(json.loads, Path("export.jsonl").read_text().splitlines()) if profile["withdrawn"]
+    ]
+    assert len(revoked) == 2
+    for profile in revoked:
+        fit, exported = profile["withdrawn"]["label_fit"], (await command("profiles", "export", profile["key"])).out
+        assert repr(fit["temperature"]) in exported
+        assert repr(fit["error_gate"]["threshold"]) in exported
+
+
+@pytest.mark.parametrize("case", EVALUATIONS)
+async def test_a_profile_and_a_trace_give_the_same_answers_and_figures(serve, case):
+    router, command = await serve(model=replaying(RELEASE / f"{case}.npz"))
+    await command("profiles", "import", f"{case}.json")
+    await check_answers(router, case)
+    figures = (await command("eval", "--trace", f"{case}.npz", "--profile", f"{case}.json", "--json")).json()
+    assert holds(figures, EVALUATIONS[case]), figures
+
+
+async def test_a_recording_that_was_cut_short_goes_on(serve):
+    router, command = await serve()
+    await command("record", "--questions", "pet.json", "choice.csv", "-o", "cut-short.npz")
+    read = {shard.state for wave in router.reader.engines[0].started for shard in wave}
+    assert len(read) == len(table("choice.csv")) - len((RELEASE / "cut-short.npz.resume").read_text().split("\n")[1:])
+    with np.load("cut-short.npz") as found, np.load("choice.npz") as whole:
+        assert np.allclose(found["logprobs"], whole["logprobs"])
+
+
+async def test_a_file_of_answers_that_was_cut_short_is_finished_and_nothing_is_lost(serve):
+    _, command = await serve()
+    await command("profiles", "import", "choice.json")
+    await command("decide", "--questions", "pet.json", "choice.csv", "-o", "cut-short.csv")
+    for found, expected in zip(table("cut-short.csv"), table("answers.csv"), strict=True):
+        assert holds(found, expected | {"pet_profile": found["pet_profile"]})
+    begun = (RELEASE / "cut-short.csv").read_bytes()
+    assert any(path.read_bytes().startswith(begun) for path in Path().glob("cut-short.csv*"))
+
+
+async def test_a_profile_from_before_the_release_gives_the_same_answers(serve):
+    router, command = await serve(model=replaying(HERE / "trace-1.npz"))
+    await command("profiles", "import", HERE / "profile-1.json")
+    answers = [await router.ask(str(row), choice(3)) for row in range(3)]
+    assert list(answers[0]["probabilities"].values()) == pytest.approx([0.00346959, 0.30628172, 0.69024869], rel=1e-6)
+    assert [answer["x_anyjev"]["rotations_read"] for answer in answers] == [2, 1, 1]
+    assert answers[0]["x_anyjev"]["disagreement_bound"] == 0.2
+
+
+async def test_a_store_from_before_the_release_goes_on_learning(load, serve, tmp_path):
+    model = replaying(saved(simulated_trace(640, options=3), tmp_path / "t.npz"))
+    router, command = await serve(load(HERE / "store-1.sqlite3", HERE / "redis-1.jsonl"), model)
+    await command("profiles", "unfreeze", "ed37fc23")  # which also renews an expiry that has long passed
+    (entry,) = (await command("profiles", "list", "--json")).json()
+    assert (entry["version"], entry["samples"], entry["activity"]["decisions"]) == (1, 104, 104)
+    for row in range(100, 601):
+        await router.ask(str(row), choice(3))
+    await router.settled()
+    assert (await router.ask("601", choice(3)))["x_anyjev"]["disagreement_bound"] == 0.01
