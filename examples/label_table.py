@@ -5,6 +5,7 @@
 It joins the Ray cluster that `anyjev-cluster serve` runs, or the one in RAY_ADDRESS.
 """
 
+import math
 import sys
 import time
 
@@ -17,25 +18,26 @@ QUESTIONS = {"money": {"type": "noul", "instructions": "Is this about money?"}}
 
 
 class Labeller:
-    """One actor of the pool. A batch's rows are all in flight at once, so the router can coalesce them."""
+    """One actor of the pool. Each batch of rows is one call, which gives way to live traffic."""
 
     def __init__(self):
         self.app = serve.get_app_handle("anyjev")
 
-    def ask(self, state):
-        return self.app.decide.remote({"model": "jev-latest", "state": state, "questions": QUESTIONS})
-
-    def answer(self, state, response):
+    def results(self, states):
+        # A table may be sorted, so it is sent as a stream, from which the question does not learn.
+        body = {"model": "jev-latest", "states": states, "questions": QUESTIONS, "x_anyjev": {"source": "stream"}}
         while True:
             try:
-                return response.result()["answers"]["money"]["noul"]
+                return self.app.decide_batch.remote(body).result()["results"]
             except OverloadedError:
                 time.sleep(1)
-                response = self.ask(state)
 
     def __call__(self, batch):
-        asked = [(str(state), self.ask(str(state))) for state in batch["state"]]
-        return batch | {"about_money": [self.answer(*pair) for pair in asked]}
+        results = self.results(list(map(str, batch["state"])))
+        return batch | {
+            "about_money": [math.nan if "error" in r else r["answers"]["money"]["noul"] for r in results],
+            "error": [r["error"]["message"] if "error" in r else "" for r in results],
+        }
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from anyjev_core import (
     AuthenticationError,
     Choice,
     DeadlineError,
+    EngineError,
     InvalidRequestError,
     Noul,
     OverloadedError,
@@ -44,6 +45,15 @@ def test_the_blocking_client(cluster):
 async def test_the_asynchronous_client(cluster):
     async with AsyncClient(cluster.url, api_key=KEY, model="planted") as client:
         assert [r.choices["pet"].choice async for r in client.decide_many(STATES, QUESTIONS)] == ["cat", "dog"] * 20
+
+
+def test_many_states_go_through_the_handle_in_batches(cluster, handle):
+    with Client(cluster.ray_url, model="planted") as client:
+        responses = client.decide_many([*STATES, "logprobs [NaN, NaN]"], {"pet": PET}, priority="live", deadline_s=60)
+        assert [next(responses).choices["pet"].choice for _ in STATES] == ["cat", "dog"] * 20
+        with pytest.raises(EngineError):
+            next(responses)
+        assert client._caller.batches
 
 
 @pytest.mark.parametrize(
@@ -100,7 +110,13 @@ async def chosen(url, states, found=None, **options):
 
 @pytest.mark.parametrize("blocking", [False, True])
 async def test_a_list_is_sampled_until_the_bound_is_claimed_and_the_rest_is_covered(pretend, blocking):
-    server = StandIn(lambda state: echo(state, 0.01 if len(server.sent("traffic")) > 600 else None))
+    def learning(state):
+        taught = len(server.sent("traffic"))
+        if taught < 100:
+            early.append(state)
+        return echo(state, 0.01 if taught > 600 else None, 1 if taught >= 100 else None)
+
+    server, early = StandIn(learning), []
     url = await pretend(server)
 
     def block():
@@ -111,7 +127,7 @@ async def test_a_list_is_sampled_until_the_bound_is_claimed_and_the_rest_is_cove
     sample = server.sent("traffic")
     assert 600 + 64 <= len(sample) <= 600 + 2 * 128
     assert {int(state) // 300 for state in sample[:100]} == set(range(10))
-    assert sorted(sample + server.sent("covered"), key=int) == NUMBERS
+    assert sorted(sample + server.sent("covered")) == sorted(NUMBERS + early)
     assert 16 < max(len(states) for states, _ in server.calls) <= 64
     assert {how["priority"] for _, how in server.calls} == {"batch"}
 
@@ -173,6 +189,18 @@ async def test_only_the_states_that_met_an_outage_are_sent_again(pretend):
     server = StandIn(answer)
     assert await chosen(await pretend(server), NUMBERS[:100]) == NUMBERS[:100]
     assert Counter(server.sent("traffic")) - Counter(NUMBERS) == {"20": 1, "30": 1, "40": 2}
+
+
+async def test_a_full_queue_makes_all_states_wait(pretend):
+    knocks = []
+
+    def full_at_first(states):
+        knocks.append(time.monotonic())
+        if len(knocks) <= 2:
+            raise OverloadedError("full")
+
+    assert await chosen(await pretend(StandIn(admit=full_at_first)), NUMBERS[:100]) == NUMBERS[:100]
+    assert knocks[2] - knocks[0] >= 1
 
 
 async def test_leaving_early_hangs_up(pretend):

@@ -5,11 +5,15 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.servers import COMMAND
+from support.local import body, replaying
+from support.servers import COMMAND, ROOT
 from support.stand_in import StandIn, echo
 from support.synthetic import choice
 
+from anyjev_cluster.clients.http import HttpTransport
+from anyjev_cluster.files.questions import read_questions
 from anyjev_core.errors import EngineError, TooManyTokensError
 
 NUMBERS = list(map(str, range(3000)))
@@ -31,6 +35,31 @@ def write(states, question=None):
 def column(name):
     with Path("out.csv").open(newline="") as file:
         return [row[name] for row in csv.DictReader(file)]
+
+
+def test_a_real_models_answers_to_a_file_are_those_of_single_calls(cli, http, monkeypatch):
+    tickets, request, paths = ROOT / "examples" / "tickets", HttpTransport.request, set()
+    monkeypatch.setattr(HttpTransport, "request", lambda *args: paths.add(args[2]) or request(*args))
+    result = cli("decide", "--questions", tickets / "questions.yaml", tickets / "tickets.csv", "--format", "jsonl")
+    rows = list(map(json.loads, result.out.splitlines()))
+    assert (len(rows), paths) == (6, {"/v1/batch"})
+    for row in rows:
+        single = http.post("/v1/systemone", json=body(row["state"], read_questions(tickets / "questions.yaml")["team"]))
+        expected = single.json()["answers"]["q"]["probabilities"]
+        assert row["answers"]["team"]["probabilities"] == pytest.approx(expected, abs=1e-4)
+
+
+async def test_a_file_sorted_by_class_keeps_the_bound_and_stops_early(decide, listen, massive, massive_path):
+    numbers = sorted(range(5000), key=lambda number: massive.labels[number % len(massive)])
+    write(numbers, massive.question)
+    url = await listen(model=replaying(massive_path))
+    assert (await decide(url)).status == 0
+    served, rotations = column("q_answer"), np.array(column("q_rotations"), int)
+    write(range(len(massive)), massive.question)
+    assert (await decide(url, "--rotations", "all")).status == 0
+    full = np.array(column("q_answer"))[np.array(numbers) % len(massive)]
+    assert np.mean(served != full) <= 0.01
+    assert rotations.mean() < 7
 
 
 @pytest.mark.parametrize(("stage", "after"), [("traffic", 400), ("covered", 1200)])

@@ -9,9 +9,10 @@ from anyjev_core.messages import FailedState
 from anyjev_deployments.http.errors import system_one_error
 
 
-def echo(state, bound=None):
+def echo(state, bound=None, profile=1):
     """A response that chooses the state itself."""
     how = {"rotations_read": 1, "rotations_total": 2, "answer_mass": 1, "disagreement_bound": bound}
+    how["profile"] = profile
     answer = {"type": "choice", "choice": state, "confidence": 1, "probabilities": {state: 1}, "x_anyjev": how}
     return {"model": "m", "answers": {"q": answer}, "usage": {"input_tokens": 0}, "x_anyjev": {"computed_tokens": 0}}
 
@@ -35,7 +36,7 @@ class StandIn:
             return web.json_response(await self._reply(request.path == "/v1/batch", await request.json()))
         except AnyJevError as error:
             refusal = system_one_error(error)
-            return web.Response(body=refusal.body, status=refusal.status_code)
+            return web.Response(body=refusal.body, status=refusal.status_code, headers=refusal.headers)
 
     async def _reply(self, is_batch, body):
         if not self.batches:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from anyjev_cluster.clients.caller import Caller, Outcome, Overrides, Questions, checked_state
-from anyjev_cluster.clients.http import with_retries
+from anyjev_cluster.clients.http import pause_s, with_retries
 from anyjev_cluster.clients.pace import Pace
 from anyjev_core.canonical import state_text
 from anyjev_core.errors import DeadlineError, InvalidRequestError, OverloadedError, TooLargeError, TooManyTokensError
@@ -43,6 +43,7 @@ class Batcher:
         self._waiting: deque[_Asked] = deque()
         self._calls: dict[asyncio.Task[None], list[_Asked]] = {}
         self._due = False
+        self._pause: asyncio.TimerHandle | None = None
 
     async def decide(self, state: Content, source: Source) -> DecideResponse:
         state = checked_state(state)
@@ -81,7 +82,7 @@ class Batcher:
         for call, batch in self._calls.items():
             if all(asked.response.cancelled() for asked in batch):
                 call.cancel()  # so that the cluster stops too
-        while self._waiting and len(self._calls) < self._concurrency:
+        while self._waiting and not self._pause and len(self._calls) < self._concurrency:
             size = pace.size if self._caller.batches and not self._waiting[0].alone else 1
             if self._calls and self._in_flight() + size > pace.allowed:
                 return
@@ -111,11 +112,22 @@ class Batcher:
         del self._calls[call]
         self._soon()
 
+    def _go_on(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
+            self._soon()
+
     async def _send(self, batch: list[_Asked]) -> None:
         started, in_flight = time.monotonic(), self._in_flight()
         outcomes: list[Outcome] | None
         try:
             outcomes = await self._caller.decide_batch(self._asking, [a.state for a in batch], batch[0].source)
+        except OverloadedError as error:
+            # All wait, or each state in turn would knock. An answer to another call shows room sooner.
+            outcomes = None
+            self._pace.overran(len(batch), in_flight)
+            self._pause = self._pause or asyncio.get_running_loop().call_later(pause_s(error), self._go_on)
         except Exception as error:
             outcomes = [error] * len(batch)
             if isinstance(error, REFUSALS):
@@ -125,9 +137,10 @@ class Batcher:
             self._waiting.extendleft(reversed(batch))
             return
         if overran := sum(isinstance(outcome, OverloadedError | DeadlineError) for outcome in outcomes):
-            self._pace.overran(overran)
+            self._pace.overran(overran, in_flight)
         elif any(isinstance(outcome, DecideResponse) for outcome in outcomes):
             self._pace.answered(len(batch), time.monotonic() - started, in_flight)
+            self._go_on()
         for asked, outcome in zip(batch, outcomes, strict=True):
             if asked.response.done():
                 continue

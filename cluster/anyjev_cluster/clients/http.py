@@ -39,9 +39,13 @@ async def with_retries(attempt: Callable[[], Awaitable[T]], retries: int, patien
         except UnavailableError as error:
             if not (patient and isinstance(error, errors.OverloadedError)) and (retries := retries - 1) < 0:
                 raise
-            pause = max(error.retry_after or 0, min(0.25 * 2 ** min(failures, 5), 5))
-            await asyncio.sleep(min(pause, _MOST_PAUSE_S) * random.uniform(1, 1.25))
+            await asyncio.sleep(pause_s(error, failures))
     raise AssertionError
+
+
+def pause_s(error: UnavailableError, failures: int = 0) -> float:
+    pause = max(error.retry_after or 0, min(0.25 * 2.0 ** min(failures, 5), 5))
+    return min(pause, _MOST_PAUSE_S) * random.uniform(1, 1.25)
 
 
 class HttpTransport:

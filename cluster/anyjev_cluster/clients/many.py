@@ -41,7 +41,7 @@ class Many:
 
     async def decide(self, numbered: tuple[int, Content]) -> DecideResponse:
         position, state = numbered
-        outcome = self._sample.outcomes.pop(position, None)
+        outcome = self._sample.kept(position)
         if isinstance(outcome, AnyJevError):
             raise outcome
         return outcome or await self._batcher.decide(state, self._sample.source_of_rest)

@@ -4,8 +4,9 @@ import math
 
 MOST_STATES_A_CALL = 64
 
-_QUICK_S = 2.0
 _PROMPT_S = 10.0
+_QUICK_SHARE = 0.2
+_SAFE_SHARE = 0.75
 _OVERLAPPING_CALLS = 4  # so that the cluster has work while an answer and the next call travel
 _RECOVERY = 1.005  # of the size after each call, once one was too large
 
@@ -17,6 +18,7 @@ class Pace:
         self._calls = calls
         self._prompt_s = min(_PROMPT_S, (deadline_s or math.inf) / 4)
         self._fitting = float(MOST_STATES_A_CALL)
+        self._overran_at = math.inf
         self.allowed = min(2, calls)
 
     @property
@@ -29,11 +31,13 @@ class Pace:
         if seconds >= self._prompt_s:
             self.allowed = max(1, self.allowed - math.ceil(states / 2))
         elif self.allowed < 2 * in_flight:  # Room that goes unused has not been shown to be there.
-            self.allowed += states if seconds < self._prompt_s * _QUICK_S / _PROMPT_S else 1
+            quick = seconds < self._prompt_s * _QUICK_SHARE
+            self.allowed += states if quick and self.allowed + states < self._overran_at * _SAFE_SHARE else 1
 
-    def overran(self, states: int) -> None:
-        """That many met a full queue or passed a deadline."""
-        self.allowed = max(1, self.allowed - states)
+    def overran(self, states: int, in_flight: int) -> None:
+        """That many met a full queue or passed a deadline. The way back up to there is slow."""
+        self._overran_at = in_flight
+        self.allowed = max(1, min(self.allowed, in_flight) - states)
 
     def refused(self, states: int) -> None:
         """A call was refused as a whole. If it had one state, that was the cause, and not the size of calls."""

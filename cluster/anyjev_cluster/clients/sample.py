@@ -12,7 +12,7 @@ from anyjev_core.messages import DecideResponse, Source
 Failure = TypeVar("Failure")
 
 MOST_STATES = 2000
-_IN_FLIGHT = 128  # Those sent before a certificate is published are read in full.
+_IN_FLIGHT = 64  # Those sent before a certificate is published are read in full.
 _CONVINCING = 128  # More than the cluster's guard needs to notice another mix of choices.
 
 
@@ -47,6 +47,16 @@ class Sample(Generic[Failure]):
                 self._bounded.add(name)
         claimed = all(outcome.answers[name].x_anyjev.disagreement_bound for name in self._bounded)
         self._run = self._run + 1 if claimed else 0
+
+    def kept(self, position: int) -> DecideResponse | Failure | None:
+        """None if the state is still to be answered.
+
+        So is one that came before its question had a prior, which now costs little and makes it like the others.
+        """
+        outcome = self.outcomes.get(position)
+        if not (self.covers and isinstance(outcome, DecideResponse)):
+            return outcome
+        return None if any(outcome.answers[name].x_anyjev.profile is None for name in self._bounded) else outcome
 
     async def answers(
         self, decide: Callable[[int], Awaitable[DecideResponse | Failure]], most_ahead: int = _IN_FLIGHT

@@ -185,7 +185,7 @@ class DecideJob:
 
         async def decide(numbered: tuple[int, Row]) -> tuple[int, Row, DecideResponse | str]:
             position, row = numbered
-            return position, row, sample.outcomes.get(position) or await self._decide(row, sample.source_of_rest)
+            return position, row, sample.kept(position) or await self._decide(row, sample.source_of_rest)
 
         with closing(Meter(total, tally.rows + sum(position >= tally.rows for position in sample.outcomes))) as meter:
             if sample.positions and not tally.rows:  # What is left of a file is no fair sample of it.
