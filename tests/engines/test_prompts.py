@@ -10,6 +10,7 @@ from anyjev_core.canonical import canonical
 from anyjev_core.errors import SetupError, TooManyTokensError
 from anyjev_core.questions import Choice, Noul
 from anyjev_deployments.prompts.builder import PromptBuilder
+from anyjev_deployments.prompts.wording import Wording
 from anyjev_deployments.shards import Shard
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -122,6 +123,19 @@ def test_a_thinking_block_is_turned_off_or_closed(byte_level):
     assert "<think>" not in text_of(byte_level, Shard("x", NOUL, 0))
     byte_level.chat_template = "{{ messages[0].content }}|<think>\n"
     assert text_of(byte_level, Shard("x", NOUL, 0)).endswith("|<think>\n\n</think>\n\n")
+
+
+def test_gpt_oss_is_read_where_its_answer_begins(byte_level):
+    byte_level.chat_template = "<|start|>user<|message|>{{ messages[0].content }}<|end|><|start|>assistant"
+    assert text_of(byte_level, Shard("x", NOUL, 0)).endswith("<|start|>assistant<|channel|>final<|message|>")
+
+
+def test_each_shard_gets_the_wording_that_it_names(byte_level):
+    builder = PromptBuilder(byte_level, 9999, Wording(), Wording(2, opening="Look.\n", state="<{state}>"))
+    first, second, unknown = builder.build_all([Shard("x", NOUL, 0, wording=version) for version in (1, 2, 3)])
+    assert 'Read this text.\n"x"' in byte_level.decode(first.tokens)
+    assert "Look.\n<x>" in byte_level.decode(second.tokens)
+    assert "no wording 3, only 1, 2" in str(unknown)
 
 
 def test_a_model_without_a_chat_template_is_refused(byte_level):

@@ -1,21 +1,22 @@
 import asyncio
 import json
 import random
-import shutil
+import time
 
 import numpy as np
 import pytest
-import torch
 from support.reference import CHOICE, NOUL, SHARDS, STATE, largest_gap, plain_logprobs, wide
-from transformers import AutoConfig, AutoModelForCausalLM
 
-from anyjev_core.errors import EngineError, SetupError, TooManyTokensError
+from anyjev_core.errors import DeadlineError, EngineError, SetupError, TooManyTokensError
 from anyjev_deployments.engines.checkpoint import fetch
+from anyjev_deployments.engines.language_model import BATCH_PATIENCE_STEPS
+from anyjev_deployments.engines.torch.cores import usable_cores
 from anyjev_deployments.engines.torch.engine import TorchEngine
 from anyjev_deployments.engines.torch.packed_attention import PACKABLE
 from anyjev_deployments.engines.torch.passes import PackedPasses
+from anyjev_deployments.prompts.builder import Prompt
 from anyjev_deployments.settings import ModelSettings
-from anyjev_deployments.shards import Reading, Shard
+from anyjev_deployments.shards import Reading, Shard, Terms, Wave
 
 
 def engine_for(folder, max_prompt_tokens=None, **args):
@@ -23,26 +24,6 @@ def engine_for(folder, max_prompt_tokens=None, **args):
     return TorchEngine(
         ModelSettings(model=str(folder), dtype="float32", max_prompt_tokens=max_prompt_tokens, engine_args=args)
     )
-
-
-@pytest.fixture
-def tiny(tmp_path, small_model):
-    """Makes a model of any architecture, with random weights and a real tokenizer."""
-
-    def make(model_type="llama", seed=0, **changes):
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 49152}
-        if model_type != "gpt2":
-            sizes |= {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 4096}
-        if model_type == "qwen3_moe":
-            sizes |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-        torch.manual_seed(seed)
-        config = AutoConfig.for_model(model_type, pad_token_id=0, initializer_range=0.2, **sizes, **changes)
-        AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
-        for name in ("tokenizer.json", "tokenizer_config.json"):
-            shutil.copy(small_model / name, tmp_path)
-        return tmp_path
-
-    return make
 
 
 async def test_a_real_model_matches_a_plain_pass_cold_and_from_the_cache(small_model):
@@ -131,6 +112,55 @@ async def test_short_prompts_pass_a_long_one_but_not_for_ever(tiny):
     assert all(await asyncio.gather(*map(keep_asking, range(4))))
 
 
+def filling_a_pass(name, count, terms):
+    return [Shard(f"{name} {number} " + "word " * 200, NOUL, 0, terms=terms) for number in range(count)]
+
+
+async def test_live_work_passes_batch_work_but_not_for_ever(tiny):
+    engine, ended = engine_for(tiny(), batch_tokens=256), []
+
+    async def read(shard):
+        (reading,) = await engine.read([shard])
+        ended.append((shard.terms.priority, reading.computed_tokens))
+
+    async def keep_asking(caller):
+        for shard in filling_a_pass(caller, 8, Terms("live")):
+            await read(shard)
+
+    await engine.read(filling_a_pass("first", 1, Terms()))  # From now on, shards are queued in the order given.
+    await asyncio.gather(*map(read, filling_a_pass("file", 3, Terms("batch"))), *map(keep_asking, range(3)))
+    order = [priority for priority, _ in ended]
+    passed = order.index("batch")
+    assert order[passed : passed + 3] == ["batch"] * 3
+    assert 0 <= sum(tokens for _, tokens in ended[:passed]) / 256 - BATCH_PATIENCE_STEPS < 1
+
+
+async def test_expired_work_is_dropped_and_the_rest_of_its_call_is_read(tiny):
+    engine, computed = engine_for(tiny(), batch_tokens=256), []
+    run, deadline = engine.passes.run, time.monotonic() + 0.3
+
+    def outlast_the_deadline(jobs):
+        time.sleep(max(0, deadline + 0.2 - time.monotonic()))
+        run(jobs)
+        computed.extend(job for job in jobs if job.reading)
+
+    engine.passes.run = outlast_the_deadline
+    late, expiring = (filling_a_pass(str(at), 20, Terms(deadline=at)) for at in (deadline - 1, deadline))
+    outcomes = await engine.read([*late, *expiring, Shard("Fine.", NOUL, 0)])
+    assert list(map(type, outcomes)) == [DeadlineError] * 40 + [Reading]
+    assert len(computed) <= 2
+
+
+async def test_a_hung_engine_is_noticed_when_every_call_meets_its_deadline(tiny, start_router):
+    model = {"model": str(tiny()), "engine": "torch", "min_answer_mass": 0, "stall_timeout_s": 0.1}
+    replica = (await start_router(model=model)).reader.by_name["0"]
+    replica._engine.score = lambda *_: asyncio.Event().wait()
+    with pytest.raises(EngineError, match="answered nothing"):
+        for _ in range(100):
+            await replica.read(Wave([Shard("x", NOUL, 0, terms=Terms(deadline=time.monotonic() + 0.01))]))
+            await replica.check_health()
+
+
 async def test_a_failed_pass_or_a_long_prompt_spoils_only_its_own_shards(tiny):
     folder = tiny()
     engine = engine_for(folder, max_prompt_tokens=200)
@@ -170,6 +200,61 @@ async def test_int8_is_close_does_not_depend_on_its_batch_and_has_its_own_profil
     assert 1e-4 < largest_gap(together, [reading.logprobs for reading in await exact.read(SHARDS)]) < 0.5
     assert np.allclose((await rough.read(SHARDS[5:6]))[0].logprobs, together[5].logprobs, atol=0.05)
     assert exact.card.identity != rough.card.identity
+
+
+async def test_a_float32_head_is_not_rounded_and_has_its_own_profiles(tiny):
+    settings = ModelSettings(model=str(tiny()), dtype="bfloat16", engine_args={"device": "cpu"})
+    plain, fine = TorchEngine(settings), TorchEngine(settings.model_copy(update={"head_dtype": "float32"}))
+    prompt = Prompt(((1, 2, 3),), tuple((token,) for token in range(2000)))
+    (rounded,), (unrounded,) = await plain.score([prompt], "live"), await fine.score([prompt], "live")
+    assert len(set(rounded.logprobs)) < 1500 < 1990 < len(set(unrounded.logprobs))
+    assert largest_gap([rounded], [unrounded.logprobs]) < 0.05
+    assert (plain.card.identity.quantization, fine.card.identity.quantization) == (None, "head_dtype=float32")
+
+
+OWN_CODE = """
+from transformers import LlamaConfig, LlamaForCausalLM
+class OwnConfig(LlamaConfig):
+    model_type = "own"
+class OwnModel(LlamaForCausalLM):
+    config_class = OwnConfig
+"""
+
+
+async def test_a_models_own_code_runs_only_when_trusted_and_counts_towards_its_revision(tiny, monkeypatch):
+    folder = tiny()
+    expected = [reading.logprobs for reading in await engine_for(folder).read(SHARDS)]
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder / "modules"))
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
+    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text(OWN_CODE)
+    with pytest.raises(SetupError, match="trust_remote_code"):
+        engine_for(folder)
+    assert not (folder / "modules").exists()
+    engine = engine_for(folder, trust_remote_code=True)
+    assert largest_gap(await engine.read(SHARDS), expected) < 1e-3
+    (folder / "own.py").write_text(OWN_CODE + "# changed")
+    assert engine_for(folder, trust_remote_code=True).card.identity != engine.card.identity
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "400000 100000"}, 4),
+        ("0::/pod/box", {"pod/cpu.max": "250000 100000", "pod/box/cpu.max": "max 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("3:cpu,cpuacct:/unseen", {"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 32),
+    ],
+)
+def test_threads_stay_within_the_containers_quota(tmp_path, monkeypatch, membership, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 32)
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cores(tmp_path) == cores
 
 
 def test_new_weights_in_a_folder_are_a_new_revision(tiny):

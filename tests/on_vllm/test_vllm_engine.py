@@ -1,32 +1,28 @@
 """A real vLLM engine inside a Serve replica."""
 
 import json
+import time
 import urllib.request
 
 import pytest
 from support.local import body
 from support.reference import SHARDS, largest_gap, plain_logprobs, wide
-from support.servers import SMALL_MODEL, Served
+from support.servers import SMALL_MODEL, VLLM_ON_A_CPU, Served
 from transformers import AutoTokenizer
 
 from anyjev_core import Noul
+from anyjev_core.errors import DeadlineError
 from anyjev_deployments.prompts.builder import PromptBuilder
 from anyjev_deployments.serve.builder import replica_deployment_name
 from anyjev_deployments.settings import ModelSettings
-from anyjev_deployments.shards import Shard, Wave
+from anyjev_deployments.shards import Reading, Shard, Terms, Wave
 
 pytestmark = pytest.mark.vllm
-ON_A_CPU = {
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "2",
-    "TORCH_COMPILE_DISABLE": "1",
-}
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, small_model):
-    engine_args = {"enforce_eager": True, "block_size": 32, "max_num_batched_tokens": 2048, "max_num_seqs": 32}
+    engine_args = {"enforce_eager": True, "block_size": 32, "max_num_batched_tokens": 512, "max_num_seqs": 32}
     model = {
         "model": SMALL_MODEL,
         "engine": "vllm",
@@ -34,7 +30,7 @@ def served(tmp_path_factory, small_model):
         "max_prompt_tokens": 2047,
         "engine_args": engine_args,
     }
-    cluster = Served(tmp_path_factory.mktemp("vllm"), {"models": [model]}, env=ON_A_CPU)
+    cluster = Served(tmp_path_factory.mktemp("vllm"), {"models": [model]}, env=VLLM_ON_A_CPU)
     yield cluster
     assert cluster.stop() == []
 
@@ -67,13 +63,30 @@ def test_255_options_take_several_requests_and_are_exact(replica, small_model):
     assert reading.computed_tokens < 1.2 * reading.prompt_tokens
 
 
-def test_it_goes_on_after_a_cancelled_call_and_answers_over_http(served, replica):
-    abandoned = replica.read.remote(Wave([Shard(f"{n} " + "word " * 1000, wide(3), 0) for n in range(200)]))
+def long_wave(name, count, terms):
+    return Wave([Shard(f"{name} {n} " + "word " * 500, wide(3), 0, terms=terms) for n in range(count)])
+
+
+def test_live_work_passes_batch_work(replica):
+    batch = replica.read.remote(long_wave("file", 12, Terms("batch")))
     with pytest.raises(TimeoutError):
-        abandoned.result(timeout_s=1)
+        batch.result(timeout_s=0.5)
+    assert isinstance(replica.read.remote(Wave(SHARDS[:1])).result().outcomes[0], Reading)
+    with pytest.raises(TimeoutError):
+        batch.result(timeout_s=0.5)
+    batch.cancel()
+
+
+def test_it_goes_on_after_expired_and_cancelled_calls_and_answers_over_http(served, replica):
+    """Either would hold the engine for longer than the request waits, if its work were not dropped."""
+    expired = replica.read.remote(long_wave("late", 400, Terms(deadline=time.monotonic() + 2))).result()
+    assert {type(outcome) for outcome in expired.outcomes} == {DeadlineError}
+    abandoned = replica.read.remote(long_wave("unwanted", 400, Terms()))
+    with pytest.raises(TimeoutError):
+        abandoned.result(timeout_s=2)
     abandoned.cancel()
     request = json.dumps(body("The parcel arrived crushed.", Noul(instructions="Is it damaged?"))).encode()
-    with urllib.request.urlopen(f"{served.url}/v1/systemone", request, timeout=120) as response:
+    with urllib.request.urlopen(f"{served.url}/v1/systemone", request, timeout=60) as response:
         assert json.load(response)["answers"]["q"]["x_anyjev"]["answer_mass"] > 0.1
 
 

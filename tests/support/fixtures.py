@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,6 +40,14 @@ def simulated_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_model():
     return fetch(SMALL_MODEL).folder
+
+
+@pytest.fixture
+def tiny(tmp_path, small_model):
+    """Makes a model of any architecture, with random weights and a real tokenizer."""
+    from support.reference import save_tiny_model
+
+    return partial(save_tiny_model, tmp_path, small_model)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """What both engines must agree with: transformers, one whole prompt at a time, in float32."""
 
+import shutil
+
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from anyjev_core.canonical import canonical
 from anyjev_core.questions import Choice, Noul, Score
@@ -26,6 +28,20 @@ SHARDS = [
 
 def wide(options):
     return canonical(Choice(criteria={str(index): None for index in range(options)}))
+
+
+def save_tiny_model(folder, tokenizer_folder, model_type="llama", seed=0, **changes):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 49152}
+    if model_type != "gpt2":
+        sizes |= {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 4096}
+    if model_type == "qwen3_moe":
+        sizes |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    torch.manual_seed(seed)
+    config = AutoConfig.for_model(model_type, pad_token_id=0, initializer_range=0.2, **sizes | changes)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(tokenizer_folder / name, folder)
+    return folder
 
 
 def plain_logprobs(folder, prompts):

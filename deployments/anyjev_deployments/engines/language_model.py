@@ -1,6 +1,7 @@
 """What the two real engines share: the model's files, its prompts, and reading shards through them."""
 
 import asyncio
+import gc
 import math
 import time
 from abc import ABC, abstractmethod
@@ -97,6 +98,12 @@ class LanguageModelEngine(ABC):
                     f"{question.kind} question, under min_answer_mass ({self.settings.min_answer_mass}); "
                     "it may not be instruction-tuned, or it may insist on thinking first"
                 )
+        # Walking the model libraries' objects would stop the replica for half a second at each full collection.
+        gc.collect()
+        gc.freeze()
+
+    def close(self) -> None:
+        gc.unfreeze()
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
         if self.prompts.is_quick(shards):  # A thread would cost more than the work.

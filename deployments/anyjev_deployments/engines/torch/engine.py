@@ -135,6 +135,7 @@ class TorchEngine(LanguageModelEngine):
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+        super().close()
 
 
 def _best_device() -> str:

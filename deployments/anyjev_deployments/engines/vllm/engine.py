@@ -76,6 +76,7 @@ class VllmEngine(LanguageModelEngine):
 
     def close(self) -> None:
         self._core.close()
+        super().close()
 
 
 def _started(arguments: dict[str, Any]) -> Core:
