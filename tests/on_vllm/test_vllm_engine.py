@@ -7,9 +7,11 @@ import urllib.request
 import pytest
 from support.local import body
 from support.reference import SHARDS, largest_gap, plain_logprobs, wide
-from support.servers import SMALL_MODEL, VLLM_ON_A_CPU, Served
+from support.servers import ROOT, SMALL_MODEL, VLLM_ON_A_CPU, Served
 from transformers import AutoTokenizer
 
+from anyjev_cluster.clients.http import HttpTransport
+from anyjev_cluster.files.questions import read_questions
 from anyjev_core import Noul
 from anyjev_core.errors import DeadlineError
 from anyjev_deployments.prompts.builder import PromptBuilder
@@ -49,6 +51,12 @@ def expected(folder, shards):
     return plain_logprobs(folder, PromptBuilder(AutoTokenizer.from_pretrained(folder), 2047).build_all(shards))
 
 
+def single(served, state, question):
+    request = json.dumps(body(state, question)).encode()
+    with urllib.request.urlopen(f"{served.url}/v1/systemone", request, timeout=60) as response:
+        return json.load(response)["answers"]["q"]
+
+
 def test_it_matches_a_plain_pass_cold_and_from_the_cache(replica, small_model):
     cold, warm = (replica.read.remote(Wave(SHARDS)).result().outcomes for _ in range(2))
     assert largest_gap(cold + warm, expected(small_model, SHARDS) * 2) < 1e-3
@@ -61,6 +69,18 @@ def test_255_options_take_several_requests_and_are_exact(replica, small_model):
     (reading,) = replica.read.remote(Wave(shards)).result().outcomes
     assert largest_gap([reading], expected(small_model, shards)) < 1e-3
     assert reading.computed_tokens < 1.2 * reading.prompt_tokens
+
+
+def test_answers_to_a_file_through_the_batch_route_are_those_of_single_calls(served, run, monkeypatch):
+    questions, tickets = (ROOT / "examples" / "tickets" / name for name in ("questions.yaml", "tickets.csv"))
+    request, paths = HttpTransport.request, set()
+    monkeypatch.setattr(HttpTransport, "request", lambda *args: paths.add(args[2]) or request(*args))
+    result = run("decide", "--url", served.url, "--questions", questions, tickets, "--format", "jsonl")
+    rows = list(map(json.loads, result.out.splitlines()))
+    assert (result.status, len(rows), paths) == (0, 6, {"/v1/batch"})
+    for row in rows:
+        expected = single(served, row["state"], read_questions(questions)["team"])["probabilities"]
+        assert row["answers"]["team"]["probabilities"] == pytest.approx(expected, abs=1e-4)
 
 
 def long_wave(name, count, terms):
@@ -85,9 +105,7 @@ def test_it_goes_on_after_expired_and_cancelled_calls_and_answers_over_http(serv
     with pytest.raises(TimeoutError):
         abandoned.result(timeout_s=2)
     abandoned.cancel()
-    request = json.dumps(body("The parcel arrived crushed.", Noul(instructions="Is it damaged?"))).encode()
-    with urllib.request.urlopen(f"{served.url}/v1/systemone", request, timeout=60) as response:
-        assert json.load(response)["answers"]["q"]["x_anyjev"]["answer_mass"] > 0.1
+    assert single(served, "It arrived crushed.", Noul(instructions="Is it damaged?"))["x_anyjev"]["answer_mass"] > 0.1
 
 
 def test_a_dead_engine_fails_the_health_check(served, replica):

@@ -10,7 +10,6 @@ from anyjev_core.errors import SetupError
 from anyjev_deployments.engines.vllm.recurrent import MATCH_TOKENS
 from anyjev_deployments.settings import ModelSettings
 
-DEFAULT_ARGS = {"max_num_batched_tokens": 8192, "enable_prefix_caching": True}
 _USABLE_MEMORY = 0.92  # of a GPU, as vLLM has it
 _FEW_SEQUENCES = 256
 
@@ -50,7 +49,12 @@ def engine_arguments(
         raise SetupError(f"bad configuration: engine_args.{clashes[0]} is set by anyjev-cluster itself")
     if unknown := sorted(settings.engine_args.keys() - known):
         raise SetupError(f"bad configuration: engine_args.{unknown[0]} is not an argument of the installed vLLM")
-    defaults: dict[str, Any] = DEFAULT_ARGS | {"scheduling_policy": "priority", "language_model_only": True}
+    defaults: dict[str, Any] = {
+        "max_num_batched_tokens": 8192,
+        "enable_prefix_caching": True,
+        "scheduling_policy": "priority",
+        "language_model_only": True,
+    }
     if shares_a_gpu(settings):
         defaults["gpu_memory_utilization"] = _USABLE_MEMORY * (settings.gpus or 1)
     if (settings.gpus or 0) < 1:
