@@ -4,6 +4,7 @@ import asyncio
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from support.servers import COMMAND, ROOT
 from support.stand_in import StandIn, echo
 from support.synthetic import choice
 
+from anyjev_cluster.clients import batcher
 from anyjev_cluster.clients.http import HttpTransport
 from anyjev_cluster.files.questions import read_questions
-from anyjev_core.errors import EngineError, TooManyTokensError
+from anyjev_core.errors import DeadlineError, EngineError, TooManyTokensError
 
 NUMBERS = list(map(str, range(3000)))
 WORDS = ("decide", "--questions", "q.json", "in.csv", "-o", "out.csv")
@@ -134,3 +136,19 @@ async def test_an_engine_that_reads_nothing_stops_the_run_and_costs_no_row(decid
     broken = False
     assert (await decide(url)).status == 0
     assert column("q_answer") == NUMBERS[:200]
+
+
+async def test_a_deadline_that_only_the_cluster_knows_is_learned(decide, pretend, monkeypatch):
+    late, seconds = [], []
+    monkeypatch.setattr(batcher, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
+
+    def slow(states):
+        seconds.append(min(0.4 * len(states), 1))
+        if len(states) > 2:
+            late.append(states)
+            raise DeadlineError("planted")
+
+    write(NUMBERS[:60])
+    assert (await decide(await pretend(StandIn(admit=slow)), "--concurrency", 1)).status == 0
+    assert column("q_answer") == NUMBERS[:60]
+    assert len(late) == 1

@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from anyjev_cluster.clients.caller import Caller, Outcome, Overrides, Questions, checked_state
@@ -46,11 +48,17 @@ class Batcher:
         self._pause: asyncio.TimerHandle | None = None
 
     async def decide(self, state: Content, source: Source) -> DecideResponse:
-        state = checked_state(state)
+        state, tries = checked_state(state), count()
+
+        def ask(alone: bool) -> Awaitable[DecideResponse]:
+            return with_retries(
+                lambda: self._ask(state, source, alone, again=next(tries) > 0), self._caller.retries, patient=True
+            )
+
         for alone in (False, True):  # A deadline may have passed because of the states around it.
             with suppress(DeadlineError):
-                return await self._retried(state, source, alone)
-        return await self._retried(state, source, alone=True)
+                return await ask(alone)
+        return await ask(alone=True)
 
     @cached_property
     def _asking(self) -> dict[str, Any]:
@@ -61,13 +69,10 @@ class Batcher:
         limits = (self._asking["x_anyjev"].get("deadline_s"), self._caller.timeout)
         return Pace(self._concurrency, min(filter(None, limits), default=None))
 
-    async def _retried(self, state: Content, source: Source, alone: bool) -> DecideResponse:
-        return await with_retries(lambda: self._ask(state, source, alone), self._caller.retries, patient=True)
-
-    def _ask(self, state: Content, source: Source, alone: bool) -> asyncio.Future[DecideResponse]:
+    def _ask(self, state: Content, source: Source, alone: bool, again: bool) -> asyncio.Future[DecideResponse]:
         asked = _Asked(state, len(state_text(state)), source, alone, asyncio.get_running_loop().create_future())
         asked.response.add_done_callback(lambda response: self._soon() if response.cancelled() else None)
-        self._waiting.append(asked)
+        (self._waiting.appendleft if again else self._waiting.append)(asked)  # Later answers wait for a second try.
         self._soon()
         return asked.response
 
@@ -136,10 +141,13 @@ class Batcher:
         if outcomes is None:
             self._waiting.extendleft(reversed(batch))
             return
+        seconds = time.monotonic() - started
+        if any(isinstance(outcome, DeadlineError) for outcome in outcomes):
+            self._pace.keep_within(seconds)
         if overran := sum(isinstance(outcome, OverloadedError | DeadlineError) for outcome in outcomes):
             self._pace.overran(overran, in_flight)
         elif any(isinstance(outcome, DecideResponse) for outcome in outcomes):
-            self._pace.answered(len(batch), time.monotonic() - started, in_flight)
+            self._pace.answered(len(batch), seconds, in_flight)
             self._go_on()
         for asked, outcome in zip(batch, outcomes, strict=True):
             if asked.response.done():

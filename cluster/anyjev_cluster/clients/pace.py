@@ -16,7 +16,8 @@ class Pace:
 
     def __init__(self, calls: int, deadline_s: float | None = None) -> None:
         self._calls = calls
-        self._prompt_s = min(_PROMPT_S, (deadline_s or math.inf) / 4)
+        self._prompt_s = _PROMPT_S
+        self.keep_within(deadline_s or math.inf)
         self._fitting = float(MOST_STATES_A_CALL)
         self._overran_at = math.inf
         self.allowed = min(2, calls)
@@ -24,6 +25,10 @@ class Pace:
     @property
     def size(self) -> int:
         return min(int(self._fitting), math.ceil(self.allowed / min(self._calls, _OVERLAPPING_CALLS)))
+
+    def keep_within(self, deadline_s: float) -> None:
+        """The cluster's own deadline is known only once a call has passed it."""
+        self._prompt_s = min(self._prompt_s, deadline_s / 4)
 
     def answered(self, states: int, seconds: float, in_flight: int) -> None:
         """Over one round of calls, quick answers double the states in flight and late ones halve them."""
