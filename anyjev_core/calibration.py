@@ -1,24 +1,28 @@
 """From a trace to a profile."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, certify, trials_needed
-from anyjev_core.gates import certify_error_gate, certify_miss_gate
-from anyjev_core.prior import PriorStrength, auto_alpha, fit_prior
-from anyjev_core.profile import LabelFit, Profile
-from anyjev_core.readout import Floats, probabilities
-from anyjev_core.stages import walk
-from anyjev_core.stopping import DEFAULT_RULE, ROTATIONS, Rule, fit_offsets
-from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha, fit_temperature
+from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, trials_needed
+from anyjev_core.fitting import certified, fit, suspended
+from anyjev_core.gates import ErrorGate, Flags, GateTest
+from anyjev_core.label_fitting import Way, shortcut_ways, with_ways
+from anyjev_core.prior import PriorStrength
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Learning
+from anyjev_core.samples import FIT_STATES, Parts, split
+from anyjev_core.stopping import DEFAULT_RULE, Rule
+from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha
 from anyjev_core.trace import Trace
 
-FIT_STATES = 100
 QUOTED_EPSILONS = (0.01, 0.02, 0.05)
+QUOTED_ERRORS = (0.02, 0.05, 0.1, 0.2, 0.3)
 
-_ENOUGH_ALPHA_LABELS = 200
 _WITNESSES = 5000
+
+Gate = Literal["error_gate", "miss_gate"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,129 +36,129 @@ class Goals:
     layouts_tried: int = 1
     """If these states also chose the layout, each candidate gets its share of `delta`."""
 
+    @property
+    def own_delta(self) -> float:
+        return self.delta / self.layouts_tried
+
     def trials_needed(self, rate: float) -> int:
-        return trials_needed(rate, self.delta / self.layouts_tried)
-
-
-@dataclass(frozen=True, slots=True)
-class Parts:
-    """Rows of a trace. `fitting`, `certifying` and `gating` share none, and `tuning` is none of the last two."""
-
-    fitting: Trace
-    tuning: Trace
-    certifying: Trace
-    gating: Trace
-    not_gating: Trace
+        return trials_needed(rate, self.own_delta)
 
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
     profile: Profile
     parts: Parts
+    kept: Literal["shortcut", "labels"] | None = None
+    """Why the current profile's reference was kept: for the sake of its shortcut, or of its label fit."""
+    gate_test: GateTest | None = None
+    failed: dict[Gate, Literal["biased", "unproven"]] = field(default_factory=dict)
+    """The gates that were asked for and not given."""
 
 
-def fit(trace: Trace, rule: Rule = DEFAULT_RULE, prior_strength: PriorStrength = "auto") -> Profile:
-    """The prior and the offsets, without a threshold."""
-    prior = fit_prior(trace.logprobs)
-    if prior_strength != "auto":
-        alpha = prior_strength
-    else:
-        # A prior from few states is mostly noise about which labels happened to come up.
-        alpha = auto_alpha(trace.question.type, prior) if len(trace) >= FIT_STATES else 0.0
-    steadied = rule == "shrinking" and trace.question.type == "choice"
-    return Profile(
-        key=trace.key,
-        identity=trace.identity,
-        question=trace.question,
-        rotations=trace.rotations,
-        layout=trace.layout,
-        prior=prior.tolist(),
-        alpha=alpha,
-        alpha_source="auto" if prior_strength == "auto" else "fixed",
-        offsets=fit_offsets(trace.logprobs).tolist() if steadied else None,
-        rule=rule,
-    )
-
-
-def with_certificate(profile: Profile, logprobs: Floats, epsilon: float, delta: float, share: float = 1) -> Profile:
-    """The profile with the threshold that these states support, or with none. It must not be fitted on them.
-
-    A noul's callers threshold its probability, which a certificate does not cover, so only a choice stops.
-    """
-    if profile.question.type != "choice":
-        return profile
-    threshold, certificate = certify(walk(profile.plan().stages, {ROTATIONS: logprobs}), epsilon, delta, share) or (
-        None,
-        None,
-    )
-    return profile.model_copy(update={"threshold": threshold, "certificate": certificate})
-
-
-def split(trace: Trace, goals: Goals) -> Parts:
-    """Divide the distinct states at random, and spend unlabelled ones where no label is needed.
-
-    Their digests set the order, so neither a sorted file nor running it again changes the outcome.
-    """
-    sample = trace.distinct()
-    sample = sample.rows(np.argsort(sample.state_digests))
-    labelled, unlabelled = np.flatnonzero(sample.labelled), np.flatnonzero(~sample.labelled)
-    gating, labelled = np.split(labelled, [len(labelled) // 2 if goals.max_error else 0])
-    others = np.concatenate([unlabelled, labelled])
-    fitting, rest = np.split(others, [FIT_STATES])
-
-    needed, spare_unlabelled = goals.trials_needed(goals.epsilon), int((~sample.labelled[rest]).sum())
-    if trace.question.type != "choice":
-        certifying = 0
-    elif spare_unlabelled >= needed:
-        certifying = spare_unlabelled
-    else:  # Labels go to the exponent only once the certificate has twice its minimum.
-        wanted = _ENOUGH_ALPHA_LABELS - int(sample.labelled[fitting].sum())
-        certifying = len(rest) - int(np.clip(len(rest) - 2 * needed, 0, wanted))
-    tuning = np.concatenate([fitting, rest[certifying if certifying >= needed else 0 :]])
-    rows = (fitting, tuning[sample.labelled[tuning]], rest[:certifying], gating, others)
-    return Parts(*map(sample.rows, rows))
-
-
-def calibrate(trace: Trace, goals: Goals) -> Calibration:
-    parts = split(trace, goals)
-    profile = fit(parts.fitting, goals.rule, goals.prior_strength)
-    if goals.prior_strength == "auto" and len(parts.tuning) >= ALPHA_LABELS:
-        alpha = choose_alpha(parts.tuning.logprobs.mean(axis=1), parts.tuning.labels, np.array(profile.prior))
-        profile = profile.model_copy(update={"alpha": alpha, "alpha_source": "labels"})
-    profile = with_certificate(profile, parts.certifying.logprobs, goals.epsilon, goals.delta, 1 / goals.layouts_tried)
+def calibrate(trace: Trace, goals: Goals, current: Profile | None = None, fair: Flags | None = None) -> Calibration:
+    """What these states cannot earn again is kept from `current`. `fair` is as for `split`."""
+    needed = goals.trials_needed(goals.epsilon) if trace.question.type == "choice" else None
+    parts = split(trace, needed, goals.max_error is not None, fair)
+    kept = _worth_keeping(current, trace, parts, goals)
+    profile = _kept(current, parts, goals) if current and kept else _fitted(parts, goals)
+    calibration = Calibration(profile, parts, kept)
+    if kept != "labels":
+        calibration = _with_labels(calibration, goals)
+    profile = calibration.profile
+    if parts.certifying.states:
+        profile = certified(profile, parts.certifying, goals.delta, 1 / goals.layouts_tried) or suspended(profile)
     labelled_first = trace.witnesses[np.argsort(~trace.labelled, kind="stable")].tolist()
-    witnesses = " ".join(sorted(list(dict.fromkeys(labelled_first))[:_WITNESSES]))
-    profile = profile.model_copy(update={"label_fit": _label_fit(profile, parts, goals), "witnesses": witnesses})
-    return Calibration(profile, parts)
-
-
-def quotes(trace: Trace, goals: Goals) -> dict[float, Certificate | None]:
-    """What calibrating with each of `QUOTED_EPSILONS` would earn."""
-    return {e: calibrate(trace, replace(goals, epsilon=e)).profile.certificate for e in QUOTED_EPSILONS}
-
-
-def _label_fit(profile: Profile, parts: Parts, goals: Goals) -> LabelFit | None:
-    """The temperature and the gates, on the scores as they will be served."""
-    plan, others, gating = profile.plan(), parts.not_gating, parts.gating
-    scores, gate_scores = (plan.replay(part.readings)[0] for part in (others, gating))
-    temperature = error_gate = miss_gate = None
-    if others.labelled.sum() >= TEMPERATURE_LABELS:
-        temperature = fit_temperature(scores[others.labelled], others.labels[others.labelled])
-    served, gate_served = (probabilities(part / (temperature or 1)) for part in (scores, gate_scores))
-    delta = goals.delta / goals.layouts_tried
-    if goals.max_error and len(gating):
-        correct = gate_served.argmax(axis=-1) == gating.labels
-        error_gate = certify_error_gate(gate_served.max(axis=-1), correct, served.max(axis=-1), goals.max_error, delta)
-    if goals.max_miss:
-        # Neither the prior nor the temperature changes the order of a noul's states, so every label may count.
-        yes = np.concatenate([served[others.labelled], gate_served])[:, 1]
-        truth = np.concatenate([others.labels[others.labelled], gating.labels]) == 1
-        miss_gate = certify_miss_gate(yes, truth, goals.max_miss, delta)
-    if not (temperature or error_gate or miss_gate):
-        return None
-    return LabelFit(
-        basis=profile.basis(),
-        temperature=temperature,
-        error_gate=error_gate and error_gate.model_copy(update={"delta": goals.delta}),
-        miss_gate=miss_gate and miss_gate.model_copy(update={"delta": goals.delta}),
+    witnesses = list(dict.fromkeys([*labelled_first, *profile.witnesses.split()]))[:_WITNESSES]
+    profile = profile.but(
+        version=None,
+        published_by="person",
+        change=f"calibrated on {len(parts.distinct)} states, {parts.labelled.states} with labels",
+        learning=Learning(step="look") if profile.shortcut and not profile.active else None,
+        witnesses=" ".join(sorted(witnesses)),
     )
+    return replace(calibration, profile=profile)
+
+
+def quotes(trace: Trace, goals: Goals, fair: Flags | None = None) -> dict[float, Certificate | None]:
+    """What calibrating with each of `QUOTED_EPSILONS` would earn."""
+    shortcuts = {e: calibrate(trace, replace(goals, epsilon=e), None, fair).profile.active for e in QUOTED_EPSILONS}
+    return {epsilon: shortcut.certificate if shortcut else None for epsilon, shortcut in shortcuts.items()}
+
+
+def gate_quotes(
+    trace: Trace, goals: Goals, current: Profile | None = None, fair: Flags | None = None
+) -> dict[float, ErrorGate | None]:
+    """The reference's gate at each of `QUOTED_ERRORS`, with δ split between them so that any one may be picked."""
+    shared = replace(goals, delta=goals.delta / len(QUOTED_ERRORS), max_error=QUOTED_ERRORS[0], max_miss=None)
+    test = calibrate(trace, shared, current, fair).gate_test
+    return {rate: test.certify(rate, shared.own_delta) for rate in QUOTED_ERRORS} if test else {}
+
+
+def _worth_keeping(
+    current: Profile | None, trace: Trace, parts: Parts, goals: Goals
+) -> Literal["shortcut", "labels"] | None:
+    if current is None or (current.key, current.reference.layout) != (trace.key, trace.layout):
+        return None
+    if goals.prior_strength not in ("auto", current.reference.alpha):
+        return None
+    has_labels = goals.max_error or goals.max_miss or parts.labelled.states >= TEMPERATURE_LABELS
+    if current.served_fit and not has_labels:
+        return "labels"
+    return (
+        "shortcut" if current.active and parts.fair_states < FIT_STATES + goals.trials_needed(goals.epsilon) else None
+    )
+
+
+def _kept(current: Profile, parts: Parts, goals: Goals) -> Profile:
+    shortcut = current.shortcut
+    if shortcut and parts.certifying.states:
+        shortcut = shortcut.but(epsilon=goals.epsilon)
+    return current.but(reference=current.reference.but(fitted_by="person"), shortcut=shortcut)
+
+
+def _fitted(parts: Parts, goals: Goals) -> Profile:
+    profile, tuning = fit(parts.fitting, goals.rule, goals.prior_strength, goals.epsilon), parts.tuning
+    if goals.prior_strength != "auto" or len(tuning) < ALPHA_LABELS:
+        return profile
+    alpha = choose_alpha(tuning.logprobs.mean(axis=1), tuning.labels, np.array(profile.reference.prior))
+    return profile.but(reference=profile.reference.but(alpha=alpha, alpha_source="labels"))
+
+
+def _with_labels(calibration: Calibration, goals: Goals) -> Calibration:
+    profile, parts, failed = calibration.profile, calibration.parts, dict(calibration.failed)
+    reference, early = Way(profile.plan().reference, parts), shortcut_ways(profile, parts)
+    test, stated = None, {"delta": goals.delta}
+    if goals.max_error:
+        biased, gated = reference.labels_are_biased(), 0
+        test = reference.gate_test() if parts.gating.states and not biased else None
+        # In a fixed order that ends at the first failure, so that many ways are not many tries.
+        for way in (reference, *early) if test else ():
+            if (gate := way.gate_test().certify(goals.max_error, goals.own_delta)) is None:
+                break
+            way.add(error_gate=gate.model_copy(update=stated))
+            gated += 1
+        if gated:
+            early = early[: gated - 1]
+            profile = _within(profile, early, parts)
+        else:
+            failed["error_gate"] = "biased" if biased else "unproven"
+    if goals.max_miss:
+        biased = reference.labels_are_biased(by_class=True)
+        if not biased and (miss_gate := reference.miss_gate(goals.max_miss, goals.own_delta)):
+            reference.add(miss_gate=miss_gate.model_copy(update=stated))
+        else:
+            failed["miss_gate"] = "biased" if biased else "unproven"
+    return replace(calibration, profile=with_ways(profile, reference, early), gate_test=test, failed=failed)
+
+
+def _within(profile: Profile, gated: list[Way], parts: Parts) -> Profile:
+    """With a shortcut only where it has a gate. A certificate also covers every threshold above its own."""
+    active = profile.active
+    if not gated:
+        return profile.but(shortcut=None)
+    if not (active and active.certificate) or any(way.plan.threshold == active.threshold for way in gated):
+        return profile
+    plan = gated[-1].plan
+    cost = float(plan.replay(parts.distinct.readings)[1].mean())
+    certificate = active.certificate.model_copy(update={"mean_rotations": cost})
+    return profile.but(shortcut=active.but(threshold=plan.threshold, certificate=certificate))

@@ -1,4 +1,4 @@
-"""A stopping threshold whose disagreement with the full read is bounded, with stated confidence."""
+"""A stopping threshold whose disagreement with the reference is bounded, with stated confidence."""
 
 import math
 from typing import Annotated
@@ -19,8 +19,8 @@ THRESHOLDS = np.geomspace(200.0, 0.01, 400)
 
 
 class Certificate(BaseModel):
-    """With confidence 1 − `delta`, the stopped choice differs from the full read's on at most `epsilon`
-    of the states that are like the sample."""
+    """With confidence 1 − `delta`, the shortcut's choice differs from the reference's on at most `epsilon`
+    of the decisions that are like the sample's, and of their distinct states. The counts are of distinct states."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -28,7 +28,8 @@ class Certificate(BaseModel):
     delta: Rate
     states: int = Field(ge=1)
     disagreements: int = Field(ge=0)
-    mean_rotations: float = Field(ge=1)
+    mean_rotations: float = Field(gt=0)
+    """The mean cost of a decision."""
 
 
 def upper_bound(errors: ArrayLike, trials: ArrayLike, delta: float) -> Floats:
@@ -49,35 +50,38 @@ def last_passing(errors: Ints, trials: ArrayLike, epsilon: float, delta: float) 
     """The index of the last candidate before the first that fails, or None if the first fails.
 
     This is fixed-sequence testing (Learn then Test, arXiv:2110.01052). To select a bad candidate it must
-    pass the first bad one, which happens with probability at most delta however many there are.
+    pass the first bad one, which happens with probability at most delta however many there are. `errors` is
+    [..., candidates], and a candidate must pass every one of its tests, which takes no split of delta either.
     """
-    passed = int(np.logical_and.accumulate(upper_bound(errors, trials, delta) <= epsilon).sum())
+    tests = upper_bound(errors, trials, delta) <= epsilon
+    passed = int(np.logical_and.accumulate(tests.all(axis=tuple(range(tests.ndim - 1)))).sum())
     return passed - 1 if passed else None
 
 
-def sweep(walked: Walk) -> tuple[Ints, Floats]:
-    """For each of `THRESHOLDS`: the disagreements and the mean cost."""
+def sweep(walked: Walk, counts: Ints) -> tuple[Ints, Floats]:
+    """For each way of counting the states [ways, states] and each of `THRESHOLDS`: disagreements and total cost."""
     choices, steps = walked.scores.argmax(axis=-1), walked.exits(THRESHOLDS)
     differs = np.take_along_axis(choices != choices[:, -1:], steps, axis=1)
-    return differs.sum(axis=0), walked.costs[steps].mean(axis=0)
+    return counts @ differs, counts @ walked.costs[steps]
 
 
-def certify(walked: Walk, epsilon: float, delta: float, share: float = 1) -> tuple[float, Certificate] | None:
-    """The cheapest threshold that these states support, if any.
+def certify(
+    walked: Walk, counts: Ints, epsilon: float, delta: float, share: float = 1, floor: float = 0
+) -> tuple[float, Certificate] | None:
+    """The cheapest threshold from `floor` up that these states support, if any.
 
-    They must be distinct, and none may have been used to fit the stages. Where
+    `counts` is [2, states]: by rows and by distinct states. None may have been used to fit the stages. Where
     several tries together make one promise, each spends only its `share` of `delta`.
     """
-    if len(walked.scores) < trials_needed(epsilon, delta * share):
-        return None
-    disagreements, mean_rotations = sweep(walked)
-    chosen = last_passing(disagreements, len(walked.scores), epsilon, delta * share)
+    disagreements, costs = sweep(walked, counts)
+    rows, states = trials = counts.sum(axis=1)
+    chosen = last_passing(disagreements[:, floor <= THRESHOLDS], trials[:, None], epsilon, delta * share)
     if chosen is None:
         return None
     return float(THRESHOLDS[chosen]), Certificate(
         epsilon=epsilon,
         delta=delta,
-        states=len(walked.scores),
-        disagreements=int(disagreements[chosen]),
-        mean_rotations=float(mean_rotations[chosen]),
+        states=int(states),
+        disagreements=int(disagreements[1, chosen]),
+        mean_rotations=float(costs[0, chosen] / rows),
     )

@@ -9,6 +9,7 @@ from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.measures import brier_scores, calibration_error, coverage_at, exact_interval, resamples
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Shortcut, temperature_of
 from anyjev_core.readout import Floats, Ints, answer_mass, probabilities
 from anyjev_core.stages import Plan
 from anyjev_core.stopping import ROTATIONS, plain_read
@@ -95,7 +96,7 @@ def as_served(trace: Trace, profile: Profile | None) -> Answers:
         plain = plain_read(trace.rotations, len(trace.options))
         return answers_of(trace, plain, plain)
     trace.check_fits(profile)
-    return answers_of(trace, profile.plan(), profile.fixed_plan(), profile.temperature)
+    return answers_of(trace, profile.plan(), profile.fixed_plan(), temperature_of(profile.served_fit))
 
 
 def figures_of(trace: Trace, answers: Answers) -> Figures:
@@ -165,8 +166,9 @@ def _cross_fitted_ladder(trace: Trace, like: Profile | None) -> list[Answers]:
     """Each state is answered by a profile calibrated on the other folds. Repeats of a state share a fold."""
     goals = Goals(prior_strength=trace.prior_strength)
     if like:
-        strength: PriorStrength = like.alpha if like.alpha_source == "fixed" else "auto"
-        goals = Goals(like.rule, strength, like.certificate.epsilon if like.certificate else goals.epsilon)
+        strength: PriorStrength = like.reference.alpha if like.reference.alpha_source == "fixed" else "auto"
+        shortcut = like.shortcut or Shortcut()
+        goals = Goals(shortcut.rule, strength, shortcut.epsilon)
     folds = np.unique(trace.state_digests, return_inverse=True)[1] % _FOLDS
     if not folds.any():
         return _ladder(trace, calibrate(trace, Goals(prior_strength=0.0)).profile)
@@ -214,13 +216,13 @@ def _classes(trace: Trace, served: Answers) -> dict[str, ClassFigures]:
 
 
 def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: Profile | None) -> None:
-    if profile is None or profile.label_fit is None:
+    if profile is None or (fit := profile.served_fit) is None:
         return
-    if error_gate := profile.label_fit.error_gate:
+    if error_gate := fit.error_gate:
         accepted = served.probabilities.max(axis=-1) >= error_gate.threshold
         wrong = served.probabilities.argmax(axis=-1) != trace.labels
         evaluation.accepted, evaluation.accepted_error = (_share(accepted), _share(wrong[accepted & trace.labelled]))
-    if miss_gate := profile.label_fit.miss_gate:
+    if miss_gate := fit.miss_gate:
         flagged = served.probabilities[:, 1] >= miss_gate.threshold
         evaluation.missed = _share(~flagged[trace.labels == 1])
         evaluation.false_alarms = _share(flagged[trace.labels == 0])

@@ -5,18 +5,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from anyjev_core.answers import Probability
-from anyjev_core.certificate import Rate, last_passing, upper_bound
-from anyjev_core.readout import Floats
+from anyjev_core.certificate import Rate, last_passing
+from anyjev_core.readout import Floats, Ints
 
 Flags = NDArray[np.bool_]
 
 _COVERAGES = np.linspace(0.02, 1, 50)
 _ROUNDING = 1e-12  # The router's sum may differ from the calibration's in its last bit.
+_UNLIKE = 1.95  # Kolmogorov's statistic, which like samples pass once in 1,000
 
 
 class ErrorGate(BaseModel):
     """With confidence 1 − `delta`, answers whose top probability is at least `threshold` are wrong at most
-    `max_error` of the time."""
+    `max_error` of the time. The counts are of distinct states."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -42,52 +43,74 @@ class MissGate(BaseModel):
     """Measured on the sample's true noes, and not certified."""
 
 
-def certify_error_gate(
-    confidence: Floats, correct: Flags, other_confidence: Floats, max_error: float, delta: float
-) -> ErrorGate | None:
-    """The lowest threshold that the gate's own sample supports, by fixed-sequence testing.
+class GateTest:
+    """Finds the lowest threshold that the gate's own sample supports, by fixed-sequence testing.
 
-    The candidates and their order come from `other_confidence`, the calibrated top probabilities of other
-    states. The sequence starts where those predict the tightest bound: the most cautious thresholds accept
-    too few states to pass at all, and the first failure ends it.
+    `counts` is [2, states], by rows and by distinct states, and a threshold must pass in both. The candidates
+    and their order come from other states: their top probabilities, and how likely each is to be wrong.
     """
-    thresholds = np.quantile(other_confidence, 1 - _COVERAGES, method="lower")
-    others = other_confidence >= thresholds[:, None]
-    expected = len(confidence) * others.mean(axis=1)
-    expected_error = (others @ (1 - other_confidence)) / others.sum(axis=1)
-    thresholds = thresholds[upper_bound(expected * expected_error, expected, delta).argmin() :]
-    thresholds[-1] = 0.0
 
-    accepted = confidence >= thresholds[:, None]
-    counts, errors = accepted.sum(axis=1), (accepted & ~correct).sum(axis=1)
-    if (chosen := last_passing(errors, counts, max_error, delta)) is None:
-        return None
-    return ErrorGate(
-        threshold=float(thresholds[chosen]),
-        max_error=max_error,
-        delta=delta,
-        states=len(confidence),
-        accepted=int(counts[chosen]),
-        errors=int(errors[chosen]),
-    )
+    def __init__(self, confidence: Floats, wrong: Flags, counts: Ints, others: Floats, doubt: Floats) -> None:
+        self._states = int(counts[1].sum())
+        self._thresholds = np.append(np.quantile(others, 1 - _COVERAGES[:-1], method="lower"), 0.0)
+        passing, accepted = (values[:, None] >= self._thresholds for values in (others, confidence))
+        self._likely_share, self._likely_error = passing.mean(axis=0), doubt @ passing / passing.sum(axis=0)
+        self._accepted, self._errors = counts @ accepted, counts @ (accepted & wrong[:, None])
+
+    def certify(self, max_error: float, delta: float) -> ErrorGate | None:
+        start = self._start(max_error)
+        if (passed := last_passing(self._errors[:, start:], self._accepted[:, start:], max_error, delta)) is None:
+            return None
+        return ErrorGate(
+            threshold=float(self._thresholds[start + passed]),
+            max_error=max_error,
+            delta=delta,
+            states=self._states,
+            accepted=int(self._accepted[1, start + passed]),
+            errors=int(self._errors[1, start + passed]),
+        )
+
+    def first_try(self, max_error: float) -> tuple[Ints, Ints]:
+        """The errors and the accepted answers at the first threshold, each by rows and by distinct states."""
+        return self._errors[:, self._start(max_error)], self._accepted[:, self._start(max_error)]
+
+    def _start(self, max_error: float) -> int:
+        """Where a pass is likeliest. The most cautious thresholds accept too few states, and one failure ends it."""
+        room = np.arcsin(np.sqrt(max_error)) - np.arcsin(np.sqrt(self._likely_error))
+        return int((room * np.sqrt(self._likely_share)).argmax())
 
 
-def certify_miss_gate(yes_probability: Floats, truth: Flags, max_miss: float, delta: float) -> MissGate | None:
-    """The highest threshold that misses few enough of the true yeses.
+def certify_miss_gate(yes: Floats, truth: Flags, counts: Ints, max_miss: float, delta: float) -> MissGate | None:
+    """The highest threshold on the probability of yes that misses few enough of the true yeses, in both counts.
 
     It is one of their own probabilities. If k of n lie below it, the share of all yeses below it is a
     Beta(k + 1, n − k) variable whatever their distribution, which is the Clopper–Pearson bound again.
     """
-    yeses = np.sort(yes_probability[truth])
-    if (misses := last_passing(np.arange(len(yeses)), len(yeses), max_miss, delta)) is None:
-        return None
-    threshold = float(yeses[misses]) * (1 - _ROUNDING)
-    alarms = yes_probability[~truth] >= threshold
+    threshold = 1.0
+    for count in counts:
+        yeses = np.sort(yes[truth].repeat(count[truth]))
+        if (misses := last_passing(np.arange(len(yeses)), len(yeses), max_miss, delta)) is None:
+            return None
+        threshold = min(threshold, float(yeses[misses]) * (1 - _ROUNDING))
+    rows, states = counts
     return MissGate(
         threshold=threshold,
         max_miss=max_miss,
         delta=delta,
-        yeses=len(yeses),
-        misses=int((yeses < threshold).sum()),
-        false_alarm_rate=float(alarms.mean()) if len(alarms) else None,
+        yeses=int(states[truth].sum()),
+        misses=int(states[truth & (yes < threshold)].sum()),
+        false_alarm_rate=float(np.average(yes[~truth] >= threshold, weights=rows[~truth])) if not truth.all() else None,
     )
+
+
+def unlike(others: Floats, sample: Floats, second: Floats | None = None) -> bool:
+    """Whether `others` are plainly distributed otherwise than `sample`, or than any blend of it with `second`."""
+    groups = [sample] if second is None else [sample, second]
+    if not all(map(len, [others, *groups])):
+        return False
+    points = np.quantile(np.concatenate([others, *groups]), np.linspace(0, 1, 200))
+    theirs, *ours = (np.searchsorted(np.sort(group), points, "right") / len(group) for group in (others, *groups))
+    shares = np.linspace(0, 1, 201)
+    blends = np.ones((1, 1)) if second is None else np.column_stack([1 - shares, shares])
+    noise = np.sqrt(blends**2 @ [1 / len(group) for group in groups] + 1 / len(others))
+    return bool((np.abs(blends @ ours - theirs).max(axis=1) / noise).min() > _UNLIKE)

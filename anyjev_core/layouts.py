@@ -6,7 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from anyjev_core.calibration import Goals, fit
+from anyjev_core.calibration import Goals
+from anyjev_core.fitting import fit
 from anyjev_core.gates import Flags
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
 from anyjev_core.trace import Trace

@@ -1,24 +1,33 @@
-"""The steps by which a question calibrates itself from live traffic.
+"""The steps by which live traffic teaches a question.
 
-Each step is a function of the current profile and a fixed slice of the samples. Whichever router takes
-it gets the same result, and taking it again is no second try.
+Each step is a function of the current profile and the first so many samples. Whichever router takes it gets the
+same result, and taking it again is no second try.
 """
 
 from dataclasses import dataclass
 
-from anyjev_core.calibration import FIT_STATES, fit, with_certificate
-from anyjev_core.identity import DEFAULT_LAYOUT
-from anyjev_core.prior import PriorStrength
-from anyjev_core.profile import Learned, Profile
+import numpy as np
+
+from anyjev_core.certificate import trials_needed
+from anyjev_core.fitting import certified, fit, reference_with, suspended
+from anyjev_core.mix import differs, is_steady
+from anyjev_core.prior import PriorStrength, fit_prior
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Learning
+from anyjev_core.readout import Ints
+from anyjev_core.samples import FIT_STATES, Counted
 from anyjev_core.stopping import Rule
 from anyjev_core.trace import Trace
 
-FIRST_LOOK_STATES = 500
+FIRST_LOOK_STATES = 400
+_MOST_LOOK_STATES = 20_000
+_UNSTEADY_WEIGHT = 1 / 40  # of a state that came in a lump: a prior takes 4,000 of them, drawn across time
+_MOST_PRIOR_STATES = 1000  # so that the past never outweighs the present for good
 
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """A learning run's settings."""
+    """A cluster's settings for learning."""
 
     rule: Rule
     prior_strength: PriorStrength
@@ -26,62 +35,89 @@ class Course:
     delta: float
     looks: int
 
-    def next_samples(self, profile: Profile | None) -> range | None:
-        """The positions of the samples that the next step needs, or None if nothing is left to learn."""
-        if profile is not None and profile.learned is None:
-            return None
-        if profile is None or profile.learned is None or not profile.learned.fitted:
-            return range(FIT_STATES)
-        taken = profile.learned.looks
-        if taken >= self.looks or profile.question.type != "choice":
-            return None
-        start = FIT_STATES + FIRST_LOOK_STATES * (2**taken - 1)
-        return range(start, start + FIRST_LOOK_STATES * 2**taken)
-
-    def advance(self, profile: Profile | None, samples: Trace) -> Profile:
-        """Fit the prior and offsets, or take the next look at a threshold.
-
-        Look j spends δ/2^j, so all looks together stay within δ and the cheapest of their thresholds holds.
-        """
-        if profile is None or profile.learned is None or not profile.learned.fitted:
-            learned = Learned(run=run_of(profile), fitted=True, settings=self.settings)
-            withdrawn = profile.withdrawn if profile else None
-            fitted = fit(samples, self.rule, self.prior_strength)
-            return fitted.model_copy(update={"learned": learned, "withdrawn": withdrawn})
-        look = profile.learned.looks + 1
-        tried = with_certificate(profile, samples.logprobs, self.epsilon, self.delta, share=2.0**-look)
-        cheaper = tried.threshold is not None and (profile.threshold is None or tried.threshold < profile.threshold)
-        learned = profile.learned.model_copy(update={"looks": look})
-        return (tried if cheaper else profile).model_copy(update={"learned": learned})
-
     @property
     def settings(self) -> str:
         return f"rule={self.rule} prior_strength={self.prior_strength} epsilon={self.epsilon} delta={self.delta}"
 
+    def samples_needed(self, profile: Profile | None) -> int | None:
+        """How many distinct samples the next step needs in the store, or None if nothing is left to learn."""
+        if profile is None:
+            return FIT_STATES
+        if (learning := profile.learning) is None:
+            return None
+        if learning.step == "fit":
+            return FIT_STATES
+        if learning.looks >= self.looks or profile.shortcut is None:
+            return None
+        least = trials_needed(self._epsilon(profile), self.delta / 2 ** (learning.looks + 1))
+        states = max(least, 500 * 2**learning.looks if learning.looks else FIRST_LOOK_STATES)
+        return learning.spent + states if states <= _MOST_LOOK_STATES else None
+
+    def advance(self, profile: Profile | None, samples: Trace, rows: Ints) -> Profile:
+        """The next version, from `samples_needed` distinct states in the order of their coming, and their repeats.
+
+        The samples are needed again only if its `learning.spent` says so.
+        """
+        if profile is None or profile.learning is None or profile.learning.step == "fit":
+            return self._fitted(profile, samples, spent=len(samples), looks=0)
+        learning, reference = profile.learning.but(spent=0), profile.reference
+        choices = profile.plan().reference.replay(samples.readings)[0].argmax(axis=-1)
+        may_refit = reference.fitted_by == "traffic" and not profile.active
+        if not is_steady(choices.tolist(), len(samples.options)):
+            change = "the states came in lumps, and were no sample to certify on"
+            return _by_traffic(self._blended(profile, samples) if may_refit else profile, change, learning)
+        if may_refit and self._is_stale(profile, samples):
+            return self._fitted(profile, samples, spent=0, looks=learning.looks)
+        new = np.arange(len(samples)) >= profile.learning.spent
+        return self._looked(profile, Counted(samples, np.array([rows - ~new, new])), learning.looks + 1)
+
+    def stepped_back(self, profile: Profile, why: str) -> Profile:
+        """Suspends the shortcut alone. The reference's reads go on to certify a new one."""
+        settings = profile.learning.settings if profile.learning else self.settings
+        learning = Learning(step="look", settings=settings)
+        return _by_traffic(suspended(profile), f"suspended the shortcut: {why}", learning)
+
     def outdates(self, profile: Profile) -> bool:
-        """Whether the profile was learned under other settings."""
-        return profile.learned is not None and profile.learned.fitted and profile.learned.settings != self.settings
+        """Whether traffic fitted the profile under other settings."""
+        learning = profile.learning if profile.reference.fitted_by == "traffic" else None
+        return learning is not None and learning.step == "look" and learning.settings != self.settings
+
+    def restarted(self, profile: Profile) -> Profile:
+        return _by_traffic(suspended(profile), "the cluster's settings changed", Learning(step="fit"))
+
+    def _epsilon(self, profile: Profile) -> float:
+        theirs = profile.shortcut if profile.reference.fitted_by == "person" else None
+        return theirs.epsilon if theirs else self.epsilon
+
+    def _fitted(self, old: Profile | None, samples: Trace, spent: int, looks: int) -> Profile:
+        new = fit(samples, self.rule, self.prior_strength, self.epsilon)
+        new = new.but(reference=new.reference.but(fitted_by="traffic"), withdrawn=old.withdrawn if old else None)
+        learning = Learning(step="look", looks=looks, spent=spent, settings=self.settings)
+        return _by_traffic(new, f"fitted the prior on {len(samples)} states", learning)
+
+    def _is_stale(self, profile: Profile, samples: Trace) -> bool:
+        reference = profile.reference
+        counts = dict(enumerate((fit_prior(samples.logprobs) * len(samples)).tolist()))
+        return reference.states < FIT_STATES or differs(counts, [p * reference.states for p in reference.prior])
+
+    def _blended(self, profile: Profile, samples: Trace) -> Profile:
+        """Sorted or bursty states certify nothing, and say little about the prior until there are many."""
+        assert profile.learning is not None
+        old, new = 0 if profile.learning.spent else profile.reference.states, len(samples) * _UNSTEADY_WEIGHT
+        prior = (old * np.array(profile.reference.prior) + new * fit_prior(samples.logprobs)) / (old + new)
+        reference = reference_with(prior, min(old + new, _MOST_PRIOR_STATES), samples, self.prior_strength)
+        return profile.but(reference=reference.but(fitted_by="traffic"))
+
+    def _looked(self, profile: Profile, sample: Counted, look: int) -> Profile:
+        """Look j spends δ/2^j, so all looks together stay within δ. Each replaces the threshold, up or down."""
+        assert profile.learning is not None and profile.shortcut is not None
+        learning = profile.learning.but(looks=look, spent=0)
+        since = profile.shortcut.since if profile.active else profile.version
+        aiming = profile.but(shortcut=profile.shortcut.but(epsilon=self._epsilon(profile), since=since))
+        if found := certified(aiming, sample, self.delta, share=2.0**-look):
+            return _by_traffic(found, f"certified the shortcut on {sample.states} states", learning)
+        return _by_traffic(suspended(profile), f"{sample.states} states certified no shortcut worth having", learning)
 
 
-def run_of(profile: Profile | None) -> int:
-    """Samples and audits count only towards the run in which they were read. Refits stay in one run."""
-    if profile is None:
-        return 0
-    return profile.learned.run if profile.learned else -(profile.version or 0)
-
-
-def revoked(profile: Profile) -> Profile:
-    """The next version: it applies nothing and starts a new run. What a person published stays on record."""
-    count = len(profile.prior)
-    return Profile(
-        key=profile.key,
-        identity=profile.identity,
-        question=profile.question,
-        rotations=profile.rotations,
-        layout=DEFAULT_LAYOUT,
-        prior=(1 / count,) * count,
-        alpha=0.0,
-        alpha_source="auto",
-        learned=Learned(run=profile.version or 0, fitted=False),
-        withdrawn=profile.withdrawn if profile.learned else profile.model_copy(update={"withdrawn": None}),
-    )
+def _by_traffic(profile: Profile, change: str, learning: Learning) -> Profile:
+    return profile.but(published_by="traffic", change=change, learning=learning)

@@ -9,6 +9,7 @@ from anyjev_core.errors import AnyJevError, InvalidRequestError, Problem
 from anyjev_core.identity import Layout, ModelIdentity
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
+from anyjev_core.profile_v1 import ProfileV1
 from anyjev_core.questions import Content, Question
 
 DEFAULT_MODEL_NAME = "jev-latest"
@@ -151,8 +152,16 @@ class PublishRequest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     profile: Profile
+    """Of any format so far."""
     replaces: int | None = Field(default=None, strict=True)
     """The version that the publisher last saw, or null if it saw none."""
+
+
+class RollbackRequest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    to: int | None = Field(default=None, strict=True)
+    """By default, the version before the current one."""
 
 
 class FreezeRequest(BaseModel):
@@ -167,13 +176,15 @@ class Activity(Record):
     decisions: int = 0
     rotations_read: int = 0
     audits: int = 0
-    """Of the current certificate, as are `disagreements` and `evidence`."""
+    """Of the shortcut since it last became active, as are `disagreements` and `evidence`."""
     disagreements: int = 0
     evidence: float = 0.0
     revocations: int = 0
+    """How often traffic has suspended the shortcut."""
 
 
 Stage = Literal["uncalibrated", "fitted", "certified", "revoked", "unreadable"]
+"""`revoked` is a profile whose shortcut is suspended."""
 
 
 class ProfileEntry(Record):
@@ -189,10 +200,31 @@ class ProfileEntry(Record):
     """For learning's next step."""
     activity: Activity | None = None
     version: int | None = None
-    profile: Profile | None = None
+    profile: ProfileV1 | None = None
+    """As far as format 1 can show it."""
+    full_profile: Profile | None = None
     error: str | None = None
     served: bool | None = None
     """Whether a model of this cluster, as it now runs, would use the profile. Null if that is not known."""
+
+    @property
+    def whole_profile(self) -> Profile | None:
+        """Also from a cluster that knows only format 1."""
+        return self.full_profile or (Profile.model_validate(self.profile.model_dump()) if self.profile else None)
+
+
+class ProfileVersion(Record):
+    version: int
+    current: bool
+    published_at: float | None
+    """Seconds since 1970. Null if a release that kept no history published it."""
+    profile: Profile | None = None
+    error: str | None = None
+
+
+class ProfileHistory(Record):
+    versions: list[ProfileVersion]
+    """Newest first."""
 
 
 class ProfileList(Record):

@@ -1,106 +1,77 @@
 """What is known about one question on one model."""
 
-import hashlib
 import json
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from anyjev_core.canonical import canonical
-from anyjev_core.certificate import Certificate
 from anyjev_core.errors import FormatError, describe, problems_of
-from anyjev_core.gates import ErrorGate, MissGate
-from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity, profile_key
-from anyjev_core.prior import Alpha, PriorStrength
+from anyjev_core.identity import ModelIdentity, profile_key
+from anyjev_core.prior import PriorStrength
+from anyjev_core.profile_parts import Author, LabelFit, Learning, Part, Reference, Rung, Shortcut, basis_of
+from anyjev_core.profile_v1 import ProfileV1
 from anyjev_core.questions import Question
 from anyjev_core.rotations import reading_order
-from anyjev_core.stages import Plan
-from anyjev_core.stopping import DEFAULT_RULE, Rotations, Rule, score_shifts
+from anyjev_core.stages import Plan, Stage
+from anyjev_core.stopping import Rotations, score_shifts
 
-PROFILE_FORMAT = 1
-
-
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+PROFILE_FORMAT = 2
 
 
-class LabelFit(_Part):
-    """What labels taught about the probabilities of one exact way of reading."""
-
-    basis: str
-    """`Profile.basis` at the time."""
-    temperature: float | None = Field(default=None, ge=1e-3)
-    error_gate: ErrorGate | None = None
-    miss_gate: MissGate | None = None
-
-
-class Learned(_Part):
-    """How far a profile that came from live traffic has got."""
-
-    run: int
-    fitted: bool
-    looks: int = Field(default=0, ge=0, le=32)
-    settings: str = ""
-
-
-class Profile(_Part):
+class Profile(Part):
     """An immutable record. A change is a new version, and the store numbers the versions."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     key: str
     version: int | None = None
+    published_by: Author = "person"
+    change: str = Field(default="", max_length=500)
+    """What made this version, in words."""
     identity: ModelIdentity
     question: Question
     rotations: tuple[int, ...] = Field(min_length=1)
     """The full read, in reading order."""
-    layout: Layout = DEFAULT_LAYOUT
-    prior: tuple[Annotated[float, Field(gt=0, le=1)], ...]
-    alpha: Alpha
-    alpha_source: Literal["auto", "fixed", "labels"]
-    offsets: tuple[tuple[Annotated[float, Field(ge=-1000, le=1000)], ...], ...] | None = None
-    """A row for each of `rotations`."""
-    rule: Rule = DEFAULT_RULE
-    threshold: float | None = Field(default=None, gt=0)
-    certificate: Certificate | None = None
-    label_fit: LabelFit | None = None
+    reference: Reference
+    shortcut: Shortcut | None = None
+    learning: Learning | None = None
+    """None if traffic only audits it."""
     witnesses: str = ""
     """Short hashes of the states that calibrated it, by which `eval` knows them again, with spaces between."""
-    learned: Learned | None = None
-    """None if a person published it."""
     withdrawn: "Profile | None" = None
-    """A person's profile that drift revoked. It is kept, and not applied."""
+    """A person's profile that a release without a history revoked. It is not applied, and a rollback restores it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("format", 2 if "reference" in fields else 1) == 1:
+            return _upgraded(ProfileV1.model_validate(fields))
+        return fields
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        question = canonical(self.question)
+        question, reference, shortcut = canonical(self.question), self.reference, self.shortcut
         count = len(question.options)
         if count < 2 or self.rotations != reading_order(count)[: len(self.rotations)]:
             raise ValueError("rotations is not a full read of the question")
         if self.key != profile_key(self.identity, question, self.rotations):
             raise ValueError("key does not match the identity, question and rotations")
-        if len(self.prior) != count:
-            raise ValueError(f"prior must have {count} entries, one for each option")
-        if self.offsets is not None and list(map(len, self.offsets)) != [count] * len(self.rotations):
-            raise ValueError(f"offsets must be {len(self.rotations)} rows of {count}")
-        if (self.threshold is None) != (self.certificate is None):
-            raise ValueError("a threshold and its certificate come together")
-        if self.threshold is not None and question.kind != "choice":
+        if len(reference.prior) != count or (shortcut and shortcut.mix is not None and len(shortcut.mix) != count):
+            raise ValueError(f"prior and mix must have {count} entries, one for each option")
+        if shortcut and question.kind != "choice":
             raise ValueError("only a choice may stop early")
-        if self.label_fit and self.label_fit.basis != self.basis():
+        offsets = shortcut.offsets if shortcut else None
+        if offsets is not None and list(map(len, offsets)) != [count] * len(self.rotations):
+            raise ValueError(f"offsets must be {len(self.rotations)} rows of {count}")
+        rungs = shortcut.rungs if shortcut else ()
+        if _tied(self.key, reference, shortcut) != (reference, shortcut):
             raise ValueError("label_fit belongs to another prior, alpha, layout or threshold; remove it or calibrate")
-        if self.label_fit and self.label_fit.miss_gate and question.kind != "noul":
+        fits = filter(None, (reference.label_fit, *(rung.label_fit for rung in rungs)))
+        if question.kind != "noul" and any(fit.miss_gate for fit in fits):
             raise ValueError("only a noul has a miss gate")
         return self
-
-    def basis(self) -> str:
-        """A hash of all that shapes the scores."""
-        parts = [self.key, self.layout, self.prior, self.alpha, self.offsets, self.rule, self.threshold]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-    @property
-    def temperature(self) -> float:
-        return (self.label_fit and self.label_fit.temperature) or 1.0
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -110,9 +81,9 @@ class Profile(_Part):
             raise FormatError(f"not a profile: it is not JSON ({error})") from None
         if not isinstance(fields, dict) or "format" not in fields:
             raise FormatError("not a profile: it has no format number")
-        if fields["format"] != PROFILE_FORMAT:
+        if fields["format"] not in range(1, PROFILE_FORMAT + 1):
             raise FormatError(
-                f"the profile has format {fields['format']!r} and this release reads format "
+                f"the profile has format {fields['format']!r} and this release reads formats up to "
                 f"{PROFILE_FORMAT}; upgrade anyjev-cluster"
             )
         try:
@@ -124,24 +95,101 @@ class Profile(_Part):
         """The store keeps the version beside the record."""
         return self.model_dump_json(exclude={"version"}).encode()
 
+    @property
+    def active(self) -> Shortcut | None:
+        """The shortcut, if it is served."""
+        return self.shortcut if self.shortcut and self.shortcut.state == "active" else None
+
+    @property
+    def served_fit(self) -> LabelFit | None:
+        """The label fit of the usual answer."""
+        return self.active.label_fit if self.active else self.fallback_fit
+
+    @property
+    def fallback_fit(self) -> LabelFit | None:
+        """That of an answer which steps back. A reference from format 1 has only the shortcut's temperature."""
+        lender = self.shortcut.label_fit if self.shortcut else None
+        return self.reference.label_fit or (lender and lender.without_gates())
+
+    def with_fits(self, fit: LabelFit | None, rungs: Sequence[Rung]) -> Self:
+        """With these label fits for the reference and the shortcut, tied to them as they now are."""
+        shortcut = self.shortcut.but(rungs=tuple(rungs)) if self.shortcut else None
+        reference, shortcut = _tied(self.key, self.reference.but(label_fit=fit), shortcut)
+        return self.but(reference=reference, shortcut=shortcut)
+
     def under(self, setting: PriorStrength) -> Self:
         """The profile as a cluster with this `prior_strength` applies it.
 
         A number replaces an automatic exponent, though not one that a person or labels chose. Nothing that was
         fitted under the old one still holds.
         """
-        if setting in ("auto", self.alpha) or self.alpha_source != "auto":
+        reference = self.reference
+        if setting in ("auto", reference.alpha) or reference.alpha_source != "auto":
             return self
-        return self.model_copy(update={"alpha": setting, "threshold": None, "certificate": None, "label_fit": None})
+        learning = self.learning if reference.fitted_by == "traffic" else None
+        return self.but(reference=reference.but(alpha=setting, label_fit=None), shortcut=None, learning=learning)
+
+    def stages(self) -> tuple[Stage, ...]:
+        """The shortcut's, in whatever state it is. They end in the reference."""
+        if (shortcut := self.shortcut) is None:
+            return self.fixed_plan().stages
+        offsets = None if shortcut.offsets is None else np.array(shortcut.offsets)
+        log_prior = self.reference.alpha * np.log(self.reference.prior)
+        return (Rotations(score_shifts(len(self.rotations), log_prior, offsets), shortcut.rule),)
 
     def plan(self) -> Plan:
-        """Stops early if there is a certificate, and is the full read otherwise."""
-        offsets = None if self.offsets is None else np.array(self.offsets)
-        shifts = score_shifts(len(self.rotations), self.alpha * np.log(self.prior), offsets)
-        return Plan((Rotations(shifts, self.rule),), self.threshold)
+        """The usual way of answering: the shortcut if it is active, and the reference otherwise."""
+        return Plan(self.stages(), self.active.threshold if self.active else None)
 
     def fixed_plan(self, count: int | None = None, alpha: float | None = None) -> Plan:
         """Reads the first `count` rotations, or all, and divides the prior out."""
-        rotations = self.rotations[:count]
-        log_prior = (self.alpha if alpha is None else alpha) * np.log(self.prior)
-        return Plan((Rotations(score_shifts(len(rotations), log_prior)),))
+        log_prior = (self.reference.alpha if alpha is None else alpha) * np.log(self.reference.prior)
+        return Plan((Rotations(score_shifts(len(self.rotations[:count]), log_prior)),))
+
+    def format_1(self) -> ProfileV1:
+        """What a program that knows only format 1 needs to answer as this profile now does."""
+        reference, shortcut, active = self.reference, self.shortcut or Shortcut(), self.active
+        learning = self.learning if reference.fitted_by == "traffic" else None
+        view = ProfileV1.model_validate(
+            self.model_dump(include={"key", "version", "identity", "question", "rotations", "witnesses"})
+            | reference.model_dump(include={"layout", "prior", "alpha", "alpha_source"})
+            | shortcut.model_dump(include={"offsets", "rule", *(("threshold", "certificate") if active else ())})
+            | {
+                "learned": learning
+                and {
+                    "run": 0,
+                    "fitted": learning.step == "look",
+                    "looks": learning.looks,
+                    "settings": learning.settings,
+                },
+                "withdrawn": self.withdrawn and self.withdrawn.format_1(),
+            }
+        )
+        return view.but(label_fit=self.served_fit and self.served_fit.but(basis=view.basis()))
+
+
+def _tied(key: str, reference: Reference, shortcut: Shortcut | None) -> tuple[Reference, Shortcut | None]:
+    def tied(fit: LabelFit, *own: object) -> LabelFit:
+        return fit.but(basis=basis_of(key, reference.layout, reference.prior, reference.alpha, *own))
+
+    if shortcut and shortcut.rungs:
+        way = basis_of(shortcut.offsets, shortcut.rule)
+        rungs = (rung.but(label_fit=tied(rung.label_fit, way, rung.threshold)) for rung in shortcut.rungs)
+        shortcut = shortcut.but(rungs=tuple(rungs))
+    return reference.but(label_fit=reference.label_fit and tied(reference.label_fit)), shortcut
+
+
+def _upgraded(old: ProfileV1) -> dict[str, Any]:
+    reference, shortcut, learning = old.parts()
+    # Format 1 had one label fit, for the way in which it was served.
+    if shortcut and old.threshold and old.label_fit:
+        shortcut = shortcut.but(rungs=(Rung(threshold=old.threshold, label_fit=old.label_fit),))
+    else:
+        reference = reference.but(label_fit=old.label_fit)
+    reference, shortcut = _tied(old.key, reference, shortcut)
+    return old.model_dump(include={"key", "version", "identity", "question", "rotations", "witnesses", "withdrawn"}) | {
+        "published_by": reference.fitted_by,
+        "reference": reference,
+        "shortcut": shortcut,
+        "learning": learning,
+    }

@@ -85,18 +85,18 @@ class Trace:
         """Enough of each digest to know a state again."""
         return self.state_digests.astype("U10")
 
-    def rows(self, index: Ints) -> Self:
+    def rows(self, index: Ints, labels: Ints | None = None) -> Self:
         return replace(
             self,
             logprobs=self.logprobs[index],
-            labels=self.labels[index],
+            labels=self.labels[index] if labels is None else labels,
             state_digests=self.state_digests[index],
             reversed_logprobs=None if self.reversed_logprobs is None else self.reversed_logprobs[index],
             computed_tokens=None if self.computed_tokens is None else self.computed_tokens[index],
         )
 
     def distinct(self) -> Self:
-        """Each state once, with a label if any of its rows has one. Repeats would forge a certificate."""
+        """Each state once, with a label if any of its rows has one."""
         kept: dict[str, int] = {}
         for row, name in enumerate(self.state_digests.tolist()):
             if name not in kept or self.labels[kept[name]] == UNLABELLED != self.labels[row]:
@@ -107,8 +107,8 @@ class Trace:
         if profile.key != self.key:
             differs = "model" if profile.identity != self.identity else "question or rotation plan"
             raise FormatError(f"the profile and the trace are not for the same {differs}")
-        if profile.layout != self.layout:
-            raise FormatError(f"the profile's layout is {profile.layout} and the trace's is {self.layout}")
+        if (layout := profile.reference.layout) != self.layout:
+            raise FormatError(f"the profile's layout is {layout} and the trace's is {self.layout}")
 
     def save(self, file: IO[bytes]) -> None:
         meta = _Meta(

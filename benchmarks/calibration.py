@@ -3,13 +3,16 @@
 python -m benchmarks.calibration TRACE.npz
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from anyjev_core.calibration import FIT_STATES, Goals, calibrate, fit
-from anyjev_core.drift import ALARM, weigh
+from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.drift import ALARM, NO_SUMS, evidence, weigh
 from anyjev_core.evaluation import as_served, figures_of
+from anyjev_core.fitting import fit
+from anyjev_core.samples import FIT_STATES
 from anyjev_core.trace import Trace
 from benchmarks.common import parser_of
 
@@ -24,8 +27,8 @@ def prior_gains(trace, fits=30):
         gains = []
         for _ in range(fits):
             rows = rng.choice(len(trace), FIT_STATES, p=weights / weights.sum())
-            profile = fit(trace.rows(rows))
-            right = (means - profile.alpha * np.log(profile.prior)).argmax(axis=-1) == trace.labels
+            reference = fit(trace.rows(rows)).reference
+            right = (means - reference.alpha * np.log(reference.prior)).argmax(axis=-1) == trace.labels
             held_out = ~np.isin(np.arange(len(trace)), rows) if np.ptp(weights) == 0 else slice(None)
             gains.append(np.average((right * 1.0 - plain)[held_out], weights=weights[held_out]))
         return float(np.mean(gains))
@@ -43,24 +46,26 @@ def gate_figures(trace, splits=20, max_error=0.3):
     for seed in range(splits):
         order = np.random.default_rng(seed).permutation(len(trace))
         test, train = map(trace.rows, np.split(order, [len(trace) // 3]))
+        # Digests decide which rows test the gate, and would be much the same ones in every split.
+        train = replace(train, state_digests=np.char.add(train.state_digests, str(seed)))
         profile = calibrate(train, Goals(max_error=max_error)).profile
-        served, gate = as_served(test, profile), profile.label_fit.error_gate
+        served, gate = as_served(test, profile), profile.served_fit.error_gate
         accepted = served.probabilities.max(axis=-1) >= (gate.threshold if gate else np.inf)
         wrong = served.probabilities.argmax(axis=-1) != test.labels
-        before = figures_of(test, as_served(test, profile.model_copy(update={"label_fit": None}))).ece
+        before = figures_of(test, as_served(test, profile.with_fits(None, ()))).ece
         error = wrong[accepted].mean() if gate else np.nan
         rows.append((before, figures_of(test, served).ece, accepted.mean(), error))
     names = ("ece before", "ece after", "accepted", "error of accepted")
     return dict(zip(names, np.nanmean(rows, axis=0).tolist(), strict=True))
 
 
-def audits_to_revoke(rate, runs=2000, most=1000, epsilon=0.01):
-    """Simulated: the audits that each run takes to revoke, or infinity past `most`."""
+def audits_to_suspend(rate, runs=2000, most=1000, epsilon=0.01):
+    """Simulated: the audits that each run takes to raise the alarm, or infinity past `most`."""
 
     def one(disagreements):
-        evidence = 0.0
+        sums = NO_SUMS
         for count, disagreed in enumerate(disagreements, 1):
-            if (evidence := weigh(evidence, disagreed, epsilon)) >= ALARM:
+            if evidence(sums := weigh(sums, disagreed, epsilon)) >= ALARM:
                 return count
         return np.inf
 
@@ -77,9 +82,9 @@ def main():
     print(f"  worst label: {worst} {by_label[worst]:+.3f}")
     print(*(f"{name} {value:.3f}" for name, value in gate_figures(trace).items()), sep="; ")
     for rate in (0.005, 0.01, 0.03, 0.05, 0.1, 0.2):
-        counts = audits_to_revoke(rate)
+        counts = audits_to_suspend(rate)
         median, late = np.quantile(counts, [0.5, 0.95], method="higher")
-        print(f"simulated {rate:.1%}: revoked in {np.isfinite(counts).mean():.1%}; median {median}; 95% by {late}")
+        print(f"simulated {rate:.1%}: suspended in {np.isfinite(counts).mean():.1%}; median {median}; 95% by {late}")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from anyjev_core.calibration import FIT_STATES, fit, with_certificate
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON
 from anyjev_core.evaluation import as_served, figures_of
+from anyjev_core.fitting import certified, fit
+from anyjev_core.samples import FIT_STATES, Counted
 from anyjev_core.trace import Trace
 from benchmarks.common import parser_of
 
@@ -22,7 +23,10 @@ def compare_rules(trace, splits=20, certify_states=500, epsilon=DEFAULT_EPSILON)
         order = np.random.default_rng(seed).permutation(len(trace))
         fitting, certifying, testing = map(trace.rows, np.split(order, [FIT_STATES, FIT_STATES + certify_states]))
         for rule, rows in results.items():
-            profile = with_certificate(fit(fitting, rule), certifying.logprobs, epsilon, DEFAULT_DELTA)
+            profile = fit(fitting, rule, epsilon=epsilon)
+            profile = (
+                certified(profile, Counted(certifying, np.ones((2, certify_states), int)), DEFAULT_DELTA) or profile
+            )
             rows.append(figures_of(testing, as_served(testing, profile)).model_dump(exclude_none=True))
     names = ("mean_rotations", "disagreement", "accuracy")
     return {

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def test_calibrate_eval_and_profiles(cli, pets, monkeypatch):
     pets(420)
     calibrated = cli("calibrate", *PLANTED, "pets.csv")
     assert "--epsilon 0.02: 1.0 rotations" in calibrated.out
-    key = calibrated.out.split()[-1].rstrip(".")
+    key = re.search("[0-9a-f]{32}", calibrated.out)[0]
     assert key in cli("profiles", "list").out
     exported = cli("profiles", "export", key[:8]).out
     Path("p.json").write_text(exported)
@@ -129,16 +130,18 @@ def test_calibrate_eval_and_profiles(cli, pets, monkeypatch):
     assert cli("profiles", "import", "p.json").status == 0
     again = Profile.from_json(cli("profiles", "export", key).out)
     assert again.version > version
-    assert again.model_copy(update={"version": version}) == Profile.from_json(exported)
+    assert again.but(version=version).format_1() == Profile.from_json(exported).format_1()
     monkeypatch.setenv("ANYJEV_API_KEY", KEY)
     assert "ANYJEV_ADMIN_KEYS" in cli("profiles", "reset", key).err
+    monkeypatch.setattr(Admin, "trace", None)
+    assert "ANYJEV_ADMIN_KEYS" in cli("calibrate", *PLANTED, "pets.csv").err, "and before any reading"
 
 
 def test_the_layout_search_rejects_the_layout_that_loses_accuracy(cli, pets):
     pets(150)
     result = cli("calibrate", *PLANTED, "pets.csv", "--search-layouts", "-o", "p.json")
     assert [line.split()[0] for line in result.out.splitlines() if line.endswith("rejected")] == ["options-first"]
-    assert Profile.from_json(Path("p.json").read_text()).layout == "state-first"
+    assert Profile.from_json(Path("p.json").read_text()).reference.layout == "state-first"
 
 
 def test_a_profiles_layout_is_the_one_served(cli, pets):

@@ -38,26 +38,36 @@ def test_a_bad_trace_is_refused_with_the_cause(tmp_path, changes, complaint):
         Trace.load(tmp_path / "bad.npz")
 
 
+@pytest.mark.parametrize("form", [1, 2])
 @pytest.mark.parametrize(
-    ("changes", "complaint"),
+    ("part", "changes", "complaint"),
     [
-        ({"format": 2}, "upgrade"),
-        ({"certificate": None}, "come together"),
-        ({"prior": [0.5, 0.5]}, "3 entries"),
-        ({"key": "0" * 32}, "key does not match"),
-        ({"alpha": 1.9}, "label_fit belongs to another"),
-        ({"threshold": 0.5}, "label_fit belongs to another"),
-        ({"layout": "options-first"}, "label_fit belongs to another"),
+        (None, {"format": 3}, "upgrade"),
+        (None, {"key": "0" * 32}, "key does not match|label_fit belongs to another"),
+        ("shortcut", {"certificate": None}, "come together"),
+        ("shortcut", {"rule": "paper"}, "label_fit belongs to another"),
+        ("reference", {"prior": [0.5, 0.5], "label_fit": None}, "3 entries"),
+        ("reference", {"alpha": 1.9}, "label_fit belongs to another"),
+        ("reference", {"layout": "options-first"}, "label_fit belongs to another"),
     ],
 )
-def test_a_bad_profile_is_refused_with_the_cause(changes, complaint):
-    assert Profile.from_json(PROFILE.model_dump_json()) == PROFILE
+def test_a_bad_profile_is_refused_with_the_cause(form, part, changes, complaint):
+    fields = (PROFILE if form == 2 else PROFILE.format_1()).model_dump(mode="json")
+    assert Profile.from_json(json.dumps(fields)).format_1() == PROFILE.format_1()
+    (fields[part] if part and form == 2 else fields).update(changes)
     with pytest.raises(FormatError, match=complaint):
-        Profile.from_json(json.dumps(PROFILE.model_dump(mode="json") | changes))
+        Profile.from_json(json.dumps(fields))
+
+
+def test_a_gate_is_served_at_its_own_threshold_alone():
+    gated = calibrate(TRACE, Goals(max_error=0.2)).profile
+    assert Profile.from_json(gated.model_dump_json()) == gated
+    moved = gated.but(shortcut=gated.active.but(threshold=gated.active.threshold * 0.99))
+    assert (bool(gated.served_fit.error_gate), moved.served_fit) == (True, gated.served_fit.without_gates())
 
 
 def test_a_profile_for_another_layout_or_question_is_refused():
     with pytest.raises(FormatError, match="layout"):
-        TRACE.check_fits(PROFILE.model_copy(update={"layout": "options-first"}))
+        TRACE.check_fits(PROFILE.but(reference=PROFILE.reference.but(layout="options-first")))
     with pytest.raises(FormatError, match="same question"):
         simulated_trace(5, options=4).check_fits(PROFILE)

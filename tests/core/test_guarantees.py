@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from support.synthetic import simulated_trace
 
-from anyjev_core.calibration import Goals, calibrate, fit, split
+from anyjev_core.calibration import Goals, calibrate, gate_quotes
 from anyjev_core.certificate import THRESHOLDS, sweep, trials_needed, upper_bound
-from anyjev_core.drift import ALARM, weigh
+from anyjev_core.drift import ALARM, NO_SUMS, evidence, weigh
 from anyjev_core.evaluation import as_served, figures_of
+from anyjev_core.fitting import fit, suspended
 from anyjev_core.learning import Course
+from anyjev_core.samples import split
 from anyjev_core.stages import walk
 
 RUNS = 300
@@ -37,10 +39,10 @@ def test_the_certificate_holds_where_the_samples_own_error_rate_does_not():
         calibration = calibrate(sample, goals)
         profile, certifying = calibration.profile, calibration.parts.certifying
         certified.append(true_disagreement(population, profile) > goals.epsilon)
-        rotations.append(profile.certificate.mean_rotations)
-        errors, _ = sweep(walk(profile.plan().stages, certifying.readings))
-        by_eye = THRESHOLDS[errors <= goals.epsilon * len(certifying)].min()
-        naive.append(true_disagreement(population, profile.model_copy(update={"threshold": by_eye})) > goals.epsilon)
+        rotations.append(profile.active.certificate.mean_rotations)
+        errors, _ = sweep(walk(profile.stages(), certifying.trace.readings), certifying.counts)
+        by_eye = profile.active.but(threshold=THRESHOLDS[errors[0] <= goals.epsilon * certifying.states].min())
+        naive.append(true_disagreement(population, profile.but(shortcut=by_eye)) > goals.epsilon)
     assert np.mean(certified) <= AT_MOST_ABOUT_DELTA
     assert np.mean(naive) > 0.3
     assert np.mean(rotations) < 4
@@ -50,32 +52,87 @@ def test_all_looks_of_a_learning_run_together_keep_the_promise():
     population = simulated_trace(6000, options=4, signal=1.5, labelled=0)
     course, broken, first, last = Course("shrinking", "auto", 0.05, 0.05, looks=3), [], [], []
     for sample in draws(population, 3600, runs=150):
-        profile, thresholds = None, []
-        while wanted := course.next_samples(profile):
-            profile = course.advance(profile, sample.rows(np.array(wanted)))
-            thresholds.append(profile.threshold)
-        assert thresholds[0] is None
-        assert thresholds[1:] == sorted(thresholds[1:], reverse=True)
+        profile, thresholds, start = None, [], 0
+        while needed := course.samples_needed(profile):
+            profile = course.advance(profile, sample.rows(start + np.arange(needed)), np.ones(needed, int))
+            thresholds.append(profile.shortcut.threshold)
+            start += needed - profile.learning.spent
+        assert (thresholds[0], len(thresholds), profile.shortcut.state) == (None, 4, "active")
         broken.append(true_disagreement(population, profile) > 0.05)
         first.append(thresholds[1])
         last.append(thresholds[-1])
     assert np.mean(broken) <= AT_MOST_ABOUT_DELTA
     assert np.mean(last) < np.mean(first)
+    assert any(np.array(last) > first), "a later look can tighten a threshold too"
 
 
-def test_the_error_gate_keeps_its_promise():
-    population, goals = simulated_trace(8000, options=4, signal=1.8), Goals(prior_strength=0.0, max_error=0.2)
-    broken, accepted = [], []
-    for sample in draws(population, 800, runs=RUNS):
-        profile = calibrate(sample, goals).profile
-        if profile.label_fit.error_gate:
-            served = as_served(population, profile).probabilities
-            passes = served.max(axis=-1) >= profile.label_fit.error_gate.threshold
-            broken.append(np.mean(served.argmax(axis=-1)[passes] != population.labels[passes]) > 0.2)
-            accepted.append(passes.mean())
-    assert sum(broken) / RUNS <= AT_MOST_ABOUT_DELTA
-    assert len(accepted) > RUNS / 2
+def gate_errors(population, profile, weights=None):
+    """The true error of what the gate accepts, at its worst over the ways of serving, and the share accepted."""
+    ways = [profile, suspended(profile)]
+    if shortcut := profile.shortcut:  # as traffic may certify it later
+        ways.append(profile.but(shortcut=shortcut.but(state="active", threshold=shortcut.rungs[0].threshold)))
+    errors, weights = [], np.ones(len(population)) if weights is None else weights
+    for way in ways:
+        served = as_served(population, way).probabilities
+        passes = served.max(axis=-1) >= way.served_fit.error_gate.threshold
+        errors.append(np.average((served.argmax(axis=-1) != population.labels)[passes], weights=weights[passes]))
+    return max(errors), np.average(passes, weights=weights)
+
+
+def test_the_error_gate_keeps_its_promise_with_and_without_the_shortcut():
+    population, goals = simulated_trace(4000, options=4, signal=1.8), Goals(prior_strength=0.0, max_error=0.2)
+    calibrations = (calibrate(sample, goals) for sample in draws(population, 800, runs=200))
+    errors, accepted = np.array([gate_errors(population, c.profile) for c in calibrations if not c.failed]).T
+    assert np.sum(errors > 0.2) / 200 <= 0.05
+    assert len(accepted) > 100
     assert 0.2 < np.mean(accepted) < 0.9
+
+
+@pytest.mark.parametrize("heavy", ["at random", "wrong", "right"])
+def test_the_error_gate_keeps_its_promise_on_rows_and_on_states_under_heavy_repeats(heavy):
+    population, goals = simulated_trace(4000, options=4, signal=2.2), Goals(prior_strength=0.0, max_error=0.15)
+    wrong = as_served(population, None).probabilities.argmax(axis=-1) != population.labels
+    rng, broken, gates = np.random.default_rng(2), 0, 0
+    for _ in range(100):
+        weights = np.ones(len(population))
+        among = {"at random": wrong | True, "wrong": wrong, "right": ~wrong}[heavy]
+        weights[rng.choice(np.flatnonzero(among), 5)] = 4000 * (0.1 if heavy == "wrong" else 0.6) / np.arange(1, 6)
+        calibration = calibrate(population.rows(rng.choice(4000, 1200, p=weights / weights.sum())), goals)
+        if not calibration.failed:
+            gates += 1
+            broken += max(gate_errors(population, calibration.profile, w)[0] for w in (weights, None)) > 0.15
+    assert (broken <= 5, gates > 30) == (True, True), (broken, gates)
+
+
+@pytest.mark.parametrize("labelled", ["hard", "easy", "random"])
+def test_labels_on_chosen_rows_give_a_gate_that_holds_or_a_refusal_with_the_reason(labelled):
+    population, goals = simulated_trace(4000, options=4, signal=2.2), Goals(prior_strength=0.0, max_error=0.15)
+    outcomes, rng = [], np.random.default_rng(3)
+    for sample in draws(population, 1500, runs=20):
+        sure = as_served(sample, None).probabilities.max(axis=-1)
+        rank = {"hard": sure, "easy": -sure, "random": rng.random(1500)}[labelled]
+        sample = replace(sample, labels=np.where(rank < np.quantile(rank, 0.4), sample.labels, -1))
+        calibration = calibrate(sample, goals)
+        assert true_disagreement(population, calibration.profile) <= 0.015
+        outcomes.append(calibration.failed.get("error_gate") or gate_errors(population, calibration.profile)[0] <= 0.15)
+    assert outcomes.count(True) >= 17 if labelled == "random" else set(outcomes) == {"biased"}
+
+
+def test_a_miss_gate_allows_extra_yeses_and_refuses_labels_on_hard_rows():
+    trace, goals = simulated_trace(4000, signal=1.5, yes_share=0.1), Goals(max_miss=0.1)
+    yes, rng = as_served(trace, None).probabilities[:, 1], np.random.default_rng(0)
+    enriched = np.where(rng.random(4000) < np.where(trace.labels, 0.8, 0.1), trace.labels, -1)
+    assert calibrate(replace(trace, labels=enriched), goals).failed == {}
+    hard = np.where(np.abs(yes - 0.5) < 0.45, trace.labels, -1)
+    assert calibrate(replace(trace, labels=hard), goals).failed == {"miss_gate": "biased"}
+
+
+def test_each_quoted_gate_is_the_one_that_its_share_of_delta_gives():
+    trace = simulated_trace(1000, options=4, signal=2)
+    quoted = gate_quotes(trace, Goals())
+    assert (quoted[0.02], quoted[0.3].accepted > quoted[0.2].accepted) == (None, True)
+    for rate, gate in quoted.items():
+        assert calibrate(trace, Goals(max_error=rate, delta=0.01)).profile.reference.label_fit.error_gate == gate
 
 
 def test_the_miss_gate_keeps_its_promise_at_99_to_1():
@@ -84,63 +141,77 @@ def test_the_miss_gate_keeps_its_promise_at_99_to_1():
     broken, alarms = [], []
     for sample in draws(population, 6000, runs=RUNS):
         profile = calibrate(sample, Goals(prior_strength=0.0, max_miss=0.1)).profile
-        gate = profile.label_fit.miss_gate
+        gate = profile.served_fit.miss_gate
         broken.append(np.mean(as_served(yeses, profile).probabilities[:, 1] < gate.threshold) > 0.1)
         alarms.append(gate.false_alarm_rate)
     assert np.mean(broken) <= AT_MOST_ABOUT_DELTA
     assert np.mean(alarms) < 0.3
 
 
-def audits_until_alarm(disagreements, evidence=0.0):
+def audits_until_alarm(disagreements, sums=NO_SUMS):
     for count, disagreed in enumerate(disagreements.tolist(), 1):
-        if (evidence := weigh(evidence, disagreed, 0.01)) >= ALARM:
-            return count, evidence
-    return np.inf, evidence
+        if evidence(sums := weigh(sums, disagreed, 0.01)) >= ALARM:
+            return count, sums
+    return np.inf, sums
 
 
-@pytest.mark.parametrize("steady", [0, 5000])
-def test_a_shift_to_ten_percent_is_caught_within_150_audits(steady):
+@pytest.mark.parametrize("steady", [0, 1000])
+def test_a_shift_to_ten_percent_is_caught_within_120_audits(steady):
     rng, delays = np.random.default_rng(0), []
-    for _ in range(1000):
-        false_alarm, evidence = audits_until_alarm(rng.random(steady) < 0.005)
+    for _ in range(500):
+        false_alarm, sums = audits_until_alarm(rng.random(steady) < 0.005)
         if false_alarm == np.inf:
-            delays.append(audits_until_alarm(rng.random(1000) < 0.10, evidence)[0])
-    assert len(delays) > 950
-    assert np.mean(np.array(delays) <= 150) >= 0.95
+            delays.append(audits_until_alarm(rng.random(1000) < 0.10, sums)[0])
+    assert len(delays) > 475
+    assert np.mean(np.array(delays) <= 120) >= 0.98
 
 
-def test_traffic_at_epsilon_seldom_revokes():
+def test_audits_at_epsilon_take_long_to_raise_a_false_alarm():
     rng = np.random.default_rng(0)
-    assert np.mean([audits_until_alarm(rng.random(1000) < 0.01)[0] < np.inf for _ in range(1000)]) <= 0.05
+    assert np.mean([min(audits_until_alarm(rng.random(20_000) < 0.01)[0], 20_000) for _ in range(100)]) >= ALARM
 
 
 def test_a_certificate_needs_299_states_beyond_the_fitting_part():
     assert trials_needed(0.01, 0.05) == 299
     assert upper_bound(0, 299, 0.05) <= 0.01 < upper_bound(0, 298, 0.05)
-    assert calibrate(simulated_trace(398, labelled=0), Goals()).profile.certificate is None
-    assert calibrate(simulated_trace(399, labelled=0), Goals()).profile.certificate.states == 299
+    assert calibrate(simulated_trace(398, labelled=0), Goals()).profile.active is None
+    assert calibrate(simulated_trace(399, labelled=0), Goals()).profile.active.certificate.states == 299
 
 
 def test_repeated_states_earn_no_certificate_and_every_rotation_is_read():
     repeats = simulated_trace(10).rows(np.arange(1000) % 10)
     profile = calibrate(repeats, Goals()).profile
-    assert profile.certificate is None
+    assert profile.active is None
     assert figures_of(repeats, as_served(repeats, profile)).mean_rotations == 8
 
 
 @pytest.mark.parametrize("labelled", [0, 300, 1500])
 def test_no_state_that_tests_a_promise_helped_to_fit_it(labelled):
-    parts = split(simulated_trace(1500, labelled=labelled), Goals(max_error=0.1))
-    names = ("fitting", "tuning", "certifying", "gating", "not_gating")
-    fitting, tuning, certifying, gating, others = (set(getattr(parts, name).state_digests) for name in names)
-    assert len(certifying) >= 299
-    assert len(gating) == labelled // 2
+    parts = split(simulated_trace(1500, labelled=labelled), 299, gated=True)
+    traces = (parts.fitting, parts.tuning, parts.certifying.trace, parts.gating.trace, parts.not_gating)
+    fitting, tuning, certifying, gating, others = (set(trace.state_digests) for trace in traces)
+    assert (len(certifying) >= 598, len(gating)) == (True, labelled // 2)
     assert not certifying & (fitting | tuning)
     assert not gating & others
-    assert fitting | tuning | certifying <= others
+    assert fitting | tuning <= others
+    assert parts.certifying.trace.labelled.mean() == pytest.approx(labelled / 1500, abs=0.04)
+
+
+def test_a_frequent_text_that_the_shortcut_gets_wrong_counts_as_often_as_it_comes():
+    trace = simulated_trace(2000, signal=1.5, labelled=0)
+    served = as_served(trace, calibrate(trace, Goals()).profile)
+    hard = np.flatnonzero(served.probabilities.argmax(axis=-1) != served.full_read.argmax(axis=-1))[0]
+    repeated = trace.rows(np.append(np.arange(2000), [hard] * 200))
+    assert figures_of(repeated, as_served(repeated, calibrate(repeated, Goals()).profile)).disagreement <= 0.01
+
+
+def test_a_shortcut_that_saves_little_is_not_published():
+    trace = simulated_trace(1000, options=2, labelled=0)
+    assert calibrate(trace, Goals()).profile.active
+    assert calibrate(trace, Goals(rule="paper")).profile.active is None
 
 
 def test_a_noul_never_stops_early_and_gets_no_automatic_prior():
     trace = simulated_trace(1000, yes_share=0.3, labelled=0)
     profile = calibrate(trace, Goals()).profile
-    assert (profile.threshold, profile.alpha, fit(trace, prior_strength=0.5).alpha) == (None, 0, 0.5)
+    assert (profile.shortcut, profile.reference.alpha, fit(trace, prior_strength=0.5).reference.alpha) == (None, 0, 0.5)

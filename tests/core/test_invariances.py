@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from support.synthetic import choice, simulated_trace
 
 from anyjev_core.answers import choice_confidence, score_confidence
-from anyjev_core.calibration import fit
 from anyjev_core.canonical import canonical
+from anyjev_core.fitting import fit
 from anyjev_core.identity import ModelIdentity, profile_key
 from anyjev_core.questions import Choice, Noul, Score
 from anyjev_core.readout import probabilities
@@ -43,7 +43,7 @@ def test_each_rule_stops_at_its_boundary(rule, threshold, used):
 def test_offsets_leave_the_full_read_unchanged():
     trace = simulated_trace(100)
     profile = fit(trace)
-    assert np.abs(profile.offsets).max() > 1
+    assert np.abs(profile.shortcut.offsets).max() > 1
     assert np.array_equal(profile.plan().replay(trace.readings)[0], profile.fixed_plan().replay(trace.readings)[0])
 
 

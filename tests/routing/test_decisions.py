@@ -8,9 +8,10 @@ from support.local import replaying
 from support.planted import merit
 from support.synthetic import choice, saved, simulated_trace
 
-from anyjev_core.calibration import Goals, calibrate, fit
+from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import EngineError, UnavailableError, UnknownModelError
 from anyjev_core.evaluation import as_served
+from anyjev_core.fitting import fit
 from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.questions import Choice, Noul, Score
 from anyjev_core.readout import probabilities
@@ -28,7 +29,8 @@ async def publish(router, profile):
 async def publish_prior(router, question, prior):
     read = await router.trace(TraceRequest(states=["x"], question=question))
     trace = Trace(read.identity, question, read.layout, np.array(read.logprobs), np.array([-1]), np.array(["x"]))
-    return await publish(router, fit(trace, prior_strength=1.0).model_copy(update={"prior": prior}))
+    profile = fit(trace, prior_strength=1.0)
+    return await publish(router, profile.but(reference=profile.reference.but(prior=prior)))
 
 
 async def test_the_planted_position_bias_is_gone_from_the_answer(start_router):
@@ -72,7 +74,7 @@ async def test_no_wave_size_or_timing_changes_an_answer(start_router, simulated_
     expected = as_served(trace.rows(np.arange(100)), profile)
     assert [list(answer["probabilities"].values()) for answer in answers] == expected.probabilities.tolist()
     assert [answer["x_anyjev"]["rotations_read"] for answer in answers] == expected.used.tolist()
-    accepted = expected.probabilities.max(axis=-1) >= profile.label_fit.error_gate.threshold
+    accepted = expected.probabilities.max(axis=-1) >= profile.served_fit.error_gate.threshold
     assert [answer["x_anyjev"]["accept"] for answer in answers] == accepted.tolist()
 
 
@@ -80,13 +82,14 @@ async def test_no_wave_size_or_timing_changes_an_answer(start_router, simulated_
     ("overrides", "read"),
     [({"rotations": "all"}, 10), ({"rotations": 3}, 3), ({"rotations": 99}, 10), ({"prior_strength": 0}, 10)],
 )
-async def test_an_override_is_outside_the_certificate_and_the_gate(start_router, simulated_path, overrides, read):
+async def test_an_override_is_outside_the_certificate(start_router, simulated_path, overrides, read):
     trace = Trace.load(simulated_path)
     router = await start_router(model=replaying(simulated_path))
     await publish(router, calibrate(trace, Goals(max_error=0.1)).profile)
     usual, own = [(await router.ask("1", trace.question, **asked))["x_anyjev"] for asked in ({}, overrides)]
     assert (usual["disagreement_bound"], usual["accept"] is None) == (0.01, False)
-    assert (own["rotations_read"], own["disagreement_bound"], own["accept"]) == (read, None, None)
+    assert (own["rotations_read"], own["disagreement_bound"]) == (read, None)
+    assert (own["accept"] is not None) == (overrides == {"rotations": "all"}), "the reference has a gate of its own"
 
 
 async def test_a_strength_in_the_config_takes_an_automatic_profile_out_of_its_certificate(start_router, simulated_path):
@@ -104,7 +107,7 @@ async def test_a_noul_is_flagged_from_its_certified_threshold(start_router, tmp_
     router = await start_router(model=replaying(saved(trace, tmp_path / "t.npz")))
     await publish(router, profile)
     answers = [await router.ask(str(row), trace.question) for row in np.flatnonzero(trace.labels == 1)]
-    assert sum(not answer["x_anyjev"]["flag"] for answer in answers) == profile.label_fit.miss_gate.misses
+    assert sum(not answer["x_anyjev"]["flag"] for answer in answers) == profile.served_fit.miss_gate.misses
     assert any(answer["x_anyjev"]["flag"] and answer["noul"] < 0.5 for answer in answers)
 
 

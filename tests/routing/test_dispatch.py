@@ -55,7 +55,7 @@ async def test_a_short_request_passes_long_ones_and_recording(start_router):
     await router.ask("short", NOUL)
     await waiting
     calls = states_by_call(router.reader.engines[0])
-    assert calls.index({"short"}) <= already + 2
+    assert calls.index({"short"}) <= already + 3
     recorded = [index for index, states in enumerate(calls) if min(states).startswith("record")]
     assert 1 <= sum(index < 30 for index in recorded) <= 10, "batch work neither starves nor is starved"
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support.local import replaying
 from support.synthetic import choice, saved, simulated_trace
+from support.traffic import only_entry, publish, send
 
 from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import FormatError, UnavailableError
@@ -28,40 +29,23 @@ async def ask_rows(routers, rows, question=QUESTION):
     return found
 
 
-async def only_entry(router):
-    (entry,) = (await router.catalogue.page("")).profiles
-    return entry
-
-
-@pytest.fixture
-def drifting_path(tmp_path):
-    """1,000 easy states, then 1,000 on which the first rotation is sure and wrong."""
-    easy, hard = simulated_trace(1000, options=10), simulated_trace(1000, options=10, seed=1, signal=4)
-    hard.logprobs[:, 0] = simulated_trace(1000, options=10, seed=2, signal=20).logprobs[:, 0] / 2
-    arrays = {
-        name: np.concatenate([getattr(easy, name), getattr(hard, name)])
-        for name in ("logprobs", "labels", "state_digests")
-    }
-    return saved(replace(easy, **arrays), tmp_path / "drifting.npz")
-
-
 @pytest.fixture
 def always_fresh(monkeypatch):
     monkeypatch.setattr(profiles, "_REFRESH_S", 0)
     monkeypatch.setattr(profiles, "_EXPIRE_S", 0.05)
 
 
-async def test_two_routers_certify_a_new_question_within_700_decisions(redis_server, start_router, massive_path):
+async def test_two_routers_certify_a_new_question_within_600_decisions(redis_server, start_router, massive_path):
     model, question = replaying(massive_path), Trace.load(massive_path).question
     routers = [await start_router({"redis_url": redis_server.url}, model=model) for _ in range(2)]
-    early, late = await ask_rows(routers, range(700), question), await ask_rows(routers, range(700, 900), question)
-    assert {(how["rotations_read"], how["disagreement_bound"]) for how in early[:600]} == {(18, None)}
+    early, late = await ask_rows(routers, range(600), question), await ask_rows(routers, range(600, 900), question)
+    assert {(how["rotations_read"], how["disagreement_bound"]) for how in early[:500]} == {(18, None)}
     assert early[0]["profile"] is None
     assert early[300]["profile"] < late[0]["profile"]
     assert {(how["profile"], how["disagreement_bound"]) for how in late} == {(late[0]["profile"], 0.01)}
     assert np.mean([how["rotations_read"] for how in late]) <= 9
     entry = await only_entry(routers[0])
-    assert (entry.stage, entry.activity.decisions, entry.samples_needed) == ("certified", 898, 1600)
+    assert (entry.stage, entry.activity.decisions, entry.samples_needed) == ("certified", 898, 1000)
 
 
 async def test_ten_states_repeated_earn_nothing_and_no_text_is_stored(redis_server, start_router):
@@ -77,7 +61,7 @@ async def test_ten_states_repeated_earn_nothing_and_no_text_is_stored(redis_serv
 async def test_killing_the_fitting_router_loses_nothing(store_settings, start_router, simulated_path, monkeypatch):
     monkeypatch.setattr(teacher, "_LEASE_S", 0.2)
     doomed, survivor = [await start_router(store_settings, model=replaying(simulated_path)) for _ in range(2)]
-    await ask_rows([doomed], range(590))
+    await ask_rows([doomed], range(490))
     fitted = asyncio.Event()
 
     async def die(profile, *_, **__):
@@ -86,13 +70,13 @@ async def test_killing_the_fitting_router_loses_nothing(store_settings, start_ro
         raise asyncio.CancelledError
 
     monkeypatch.setattr(doomed.learner._teacher, "_publish", die)
-    for row in range(590, 610):
+    for row in range(490, 510):
         await doomed.ask(str(row), QUESTION)
     await asyncio.wait_for(fitted.wait(), 30)
     await asyncio.sleep(0.3)
     await ask_rows([survivor], range(2000, 2010))
-    published = (await only_entry(survivor)).profile
-    assert published.certificate
+    published = (await only_entry(survivor)).full_profile
+    assert published.active
     assert published.model_copy(update={"version": 0}) == doomed.unpublished.model_copy(update={"version": 0})
 
 
@@ -107,40 +91,34 @@ async def test_only_audits_become_samples_and_a_later_look_keeps_their_record(st
     answers = await ask_rows([auditing], range(1500, 2600))
     after = await only_entry(auditing)
     assert np.mean([how["rotations_read"] for how in answers]) < 5
-    assert (after.profile.learned.looks, after.activity.audits) == (2, 1100)
-    assert after.profile.threshold <= before.profile.threshold
+    assert (after.full_profile.learning.looks, after.activity.audits) == (2, 1100)
 
 
-async def test_drift_revokes_and_learning_starts_again(store_settings, start_router, drifting_path):
-    router = await start_router(store_settings, model=replaying(drifting_path), learning=AUDIT_ALL)
-    await ask_rows([router], range(650))
-    await ask_rows([router], range(1000, 1020))
-    entry = await only_entry(router)
-    assert (entry.stage, entry.activity.revocations, router.counted("revocations")) == ("revoked", 1, 1)
-    assert entry.samples < 20
-    *_, last = await ask_rows([router], range(1020, 1750))
-    assert last["disagreement_bound"] == 0.01
-    assert (await only_entry(router)).activity.disagreements < 4
-
-
-async def test_a_persons_profile_is_only_audited_and_is_kept_when_revoked(start_router, drifting_path):
-    profile = calibrate(Trace.load(drifting_path).rows(np.arange(1000)), Goals(max_error=0.1)).profile
-    router = await start_router(model=replaying(drifting_path), learning=AUDIT_ALL)
-    version = (await router.catalogue.publish(profile.key, PublishRequest(profile=profile))).version
-    assert (await ask_rows([router], range(100)))[-1]["accept"] is not None
+async def test_a_persons_certificate_is_only_audited_and_not_while_frozen(start_router, simulated_path):
+    profile = calibrate(Trace.load(simulated_path), Goals(max_error=0.1)).profile
+    router = await start_router(model=replaying(simulated_path), learning=AUDIT_ALL)
+    version = (await publish(router, profile)).version
+    await ask_rows([router], range(100))
     entry = await only_entry(router)
     assert (entry.version, entry.samples, entry.activity.audits) == (version, 0, 100)
-
     await router.catalogue.freeze(profile.key, True)
-    await ask_rows([router], range(1000, 1020))
-    assert (await only_entry(router)).activity == entry.activity
-    await router.catalogue.freeze(profile.key, False)
-    await ask_rows([router], range(1000, 1020))
-    *_, how = await ask_rows([router], range(150))
-    assert (how["accept"], how["disagreement_bound"], how["rotations_read"]) == (None, None, 10)
+    await send(router, QUESTION, [7] * 500, 50)
+    assert (await only_entry(router)).model_copy(update={"frozen": False}) == entry
+
+
+async def test_what_traffic_adds_to_a_persons_profile_never_expires_and_keeps_its_layout(start_router, tmp_path):
+    trace = replace(simulated_trace(1000, options=10), layout="options-first")
+    router = await start_router(model=replaying(saved(trace, tmp_path / "t.npz")))
+    await publish(router, calibrate(trace.rows(np.arange(50)), Goals(epsilon=0.02)).profile)
+    assert (await send(router, QUESTION, range(500), 50)).disagreement_bound[-1] == 0.02
     await router.store.sweep(now=9e12, most=0)
-    relearned = (await only_entry(router)).profile
-    assert (relearned.label_fit, relearned.withdrawn.label_fit) == (None, profile.label_fit)
+    assert (await only_entry(router)).profile.layout == "options-first"
+
+
+async def test_one_large_batch_is_enough_to_certify(start_router, simulated_path):
+    router = await start_router(model=replaying(simulated_path))
+    await send(router, QUESTION, range(600), 600)
+    assert (await only_entry(router)).stage == "certified"
 
 
 async def test_overrides_recordings_and_a_switch_feed_nothing(start_router):
@@ -227,7 +205,7 @@ async def test_without_redis_a_router_answers_says_so_and_recovers(
     pytest.fail("the router did not recover")
 
 
-@pytest.mark.parametrize("record", [b"\xff{", b'{"format": 2}', b'{"format": 1}'])
+@pytest.mark.parametrize("record", [b"\xff{", b'{"format": 3}', b'{"format": 2}', b'{"format": 1}'])
 async def test_an_unreadable_profile_is_reported_and_left_intact(store_settings, start_router, simulated_path, record):
     router = await start_router(store_settings, model=replaying(simulated_path))
     profile = calibrate(simulated_trace(100, options=10), Goals()).profile

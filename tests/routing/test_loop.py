@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support.synthetic import simulated_trace
 
-from anyjev_core.calibration import fit
 from anyjev_core.certificate import certify
 from anyjev_core.errors import EngineError
+from anyjev_core.fitting import fit
 from anyjev_core.stages import Plan, walk
 from anyjev_core.stopping import ROTATIONS
 from anyjev_deployments.routing.loop import Exits, run
@@ -59,7 +59,7 @@ def world(states, seed):
 @pytest.fixture(scope="module")
 def plan():
     stages = (Oracle(), *fit(simulated_trace(100, signal=1.5), prior_strength=0.0).plan().stages)
-    threshold, _ = certify(walk(stages, world(1500, 1)), 0.05, 0.05)
+    threshold, _ = certify(walk(stages, world(1500, 1)), np.ones((2, 1500), int), 0.05, 0.05)
     return Plan(stages, threshold)
 
 

@@ -9,6 +9,7 @@ import pytest
 from anyjev_cluster.cli import main
 from anyjev_core.trace import Trace
 from anyjev_deployments.engines.checkpoint import fetch
+from anyjev_deployments.learning import learner
 from support.local import LocalRouter, replaying
 from support.planted import ENGINE
 from support.servers import ADMIN_KEY, KEY, ROOT, SMALL_MODEL, Redis, Served
@@ -65,8 +66,9 @@ def store_settings(request, tmp_path):
 
 
 @pytest.fixture
-async def start_router(tmp_path):
+async def start_router(tmp_path, monkeypatch):
     routers = []
+    monkeypatch.setattr(learner, "_TICK_S", 0.004)
 
     async def start(store=None, **args):
         routers.append(await LocalRouter.start(store or {"data_dir": tmp_path}, **args))
@@ -118,7 +120,13 @@ def handle(cluster):
 
 
 @pytest.fixture
-def run(capfd):
+def cache_home(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
+@pytest.fixture
+def run(capfd, cache_home):
     """Runs the command line in this process."""
 
     def run(*words):

@@ -4,7 +4,10 @@ import asyncio
 import json
 import pickle
 import time
+from contextlib import suppress
 
+from anyjev_core.errors import FormatError
+from anyjev_core.profile import Profile
 from anyjev_deployments.serve.replica import Replica
 from anyjev_deployments.service import Service
 from anyjev_deployments.settings import parse_settings
@@ -56,6 +59,15 @@ class LocalRouter(Service):
         reader = DirectReader(replicas)
         router = cls(settings, [reader], open_store(settings.store))
         router.reader, router.dispatcher = reader, router.models.all[0].dispatcher
+        router.published, publish = {}, router.store.publish
+
+        async def remembering(key, profile, *args, **more):
+            version = await publish(key, profile, *args, **more)
+            with suppress(FormatError):
+                router.published[version] = Profile.from_json(profile)
+            return version
+
+        router.store.publish = remembering
         return router
 
     async def ask(self, state, question, **overrides):
@@ -69,12 +81,12 @@ class LocalRouter(Service):
     async def settled(self):
         """Wait until all that it has learned is in the store."""
         learner = self.learner
-        for _ in range(3000):
+        for _ in range(30_000):
             for batch in learner._open.values():
                 batch.opened_at = 0
-            if not (learner._audits or learner._open or learner._sealed):
+            if not (learner._auditor.running or learner._open or learner._sealed):
                 return
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.002)
         raise AssertionError("the learner did not settle")
 
 

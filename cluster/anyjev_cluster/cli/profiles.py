@@ -1,13 +1,14 @@
 """`anyjev-cluster profiles`"""
 
 import json
+import re
 import sys
 from argparse import Namespace
 
 from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.files.profiles import read_profiles
 from anyjev_cluster.files.text import replacing
-from anyjev_cluster.reports.calibration import describe_publication
+from anyjev_cluster.reports.profiles import describe_history, describe_publication
 from anyjev_cluster.reports.tables import table
 from anyjev_cluster.terminal import say, show
 from anyjev_core.canonical import canonical
@@ -19,7 +20,11 @@ async def run(args: Namespace) -> int:
     async with Admin(args.url) as admin:
         if args.action == "import":
             for profile in read_profiles(args.file):
-                show(describe_publication(await admin.publish(profile)))
+                current = await admin.entry(profile.key)
+                show(*describe_publication(await admin.publish(profile.but(change="imported"), current), current))
+            return 0
+        if args.action in ("history", "rollback"):
+            await _versions(admin, args)
             return 0
         entries = [entry async for entry in admin.entries()]
         if getattr(args, "key", None) is not None:
@@ -32,11 +37,31 @@ async def run(args: Namespace) -> int:
             return _export(entries, args)
         elif args.action == "reset":
             await admin.reset(entries[0].key)
-            show(f"Forgot {entries[0].key}.")
+            undo = f" `profiles rollback {entries[0].key}` brings its profile back." if entries[0].version else ""
+            show(f"Forgot {entries[0].key}.{undo}")
         else:
             await admin.freeze(entries[0].key, frozen := args.action == "freeze")
             show(f"Learning is {'off' if frozen else 'on'} for {entries[0].key}.")
     return 0
+
+
+async def _versions(admin: Admin, args: Namespace) -> None:
+    key = args.key  # A question that was reset is not listed, so a whole key is taken as it is.
+    if not re.fullmatch("[0-9a-f]{32}", key):
+        key = _only([entry async for entry in admin.entries()], key).key
+    versions = (await admin.history(key)).versions
+    if args.action == "rollback":
+        # Named, so that a retry after a lost reply does not undo it.
+        if (to := args.to or next((version.version for version in versions if not version.current), None)) is None:
+            raise NotFoundError(f"{key} has no earlier version")
+        current = await admin.entry(key)
+        show(f"Rolling back to version {to}.", *describe_publication(await admin.rollback(key, to), current))
+    elif args.json:
+        print(json.dumps([version.model_dump(mode="json") for version in versions], indent=2))
+    elif versions:
+        show(*describe_history(versions))
+    else:
+        say(f"{key} has no profile yet.")
 
 
 def _only(entries: list[ProfileEntry], prefix: str) -> ProfileEntry:
@@ -66,7 +91,7 @@ def _row(entry: ProfileEntry) -> list[str]:
     return [
         entry.key,
         str(entry.version or "-"),
-        ", ".join(filter(None, [entry.stage, *notes])),
+        ", ".join(filter(None, ["suspended" if entry.stage == "revoked" else entry.stage, *notes])),
         f"{certificate.epsilon:.1%}" if certificate else "-",
         f"{seen.rotations_read / seen.decisions:.1f}" if seen and seen.decisions else "-",
         f"{seen.disagreements} of {seen.audits} differ" if seen and seen.audits else "-",
@@ -77,7 +102,7 @@ def _row(entry: ProfileEntry) -> list[str]:
 def _export(entries: list[ProfileEntry], args: Namespace) -> int:
     if args.key and not entries[0].profile:
         raise NotFoundError(f"{entries[0].key} has no profile to export: {entries[0].error or 'it is still learning'}")
-    lines = "".join(f"{entry.profile.model_dump_json()}\n" for entry in entries if entry.profile)
+    lines = "".join(f"{profile.model_dump_json()}\n" for entry in entries if (profile := entry.whole_profile))
     if args.output:
         with replacing(args.output) as file:
             file.write(lines.encode())

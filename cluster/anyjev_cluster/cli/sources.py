@@ -1,13 +1,17 @@
 """The flags that `record`, `calibrate` and `eval` share: where their states or their trace come from."""
 
+import os
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 
 from anyjev_cluster.files.questions import read_question
 from anyjev_cluster.jobs.examples import Example, draw, read_examples
+from anyjev_cluster.jobs.journal import Journal
+from anyjev_cluster.terminal import say
 from anyjev_core.questions import Question
-from anyjev_core.trace import Trace
+from anyjev_core.trace import Trace, state_digest
 
 
 def given_trace(args: Namespace) -> Trace | None:
@@ -18,6 +22,21 @@ def given_trace(args: Namespace) -> Trace | None:
         args.usage_error("--trace takes the place of --questions, STATES and --layout")
     trace = Trace.load(args.trace)
     return trace.rows(np.array(draw(range(len(trace)), args.sample))) if args.sample else trace
+
+
+def given_journal(args: Namespace) -> Journal:
+    """For a command that may write no file, and whose states may lie in a folder that it cannot write to."""
+    if args.trace or not args.states:
+        return Journal()
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "anyjev-cluster").expanduser()
+    path = folder / f"{args.module}-{state_digest(ascii((str(args.states.resolve()), args.question)))}.resume"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        say(f"The readings will be lost if this run fails: {folder}: {error.strerror}. Set XDG_CACHE_HOME.")
+        return Journal()
+    return Journal(path)
 
 
 def given_examples(args: Namespace) -> tuple[Question, list[Example]]:

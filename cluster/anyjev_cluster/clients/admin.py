@@ -1,12 +1,13 @@
 """The trace and profile routes, as the command line uses them."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import quote
 
 from anyjev_cluster.clients.http import HttpTransport, cluster_url, with_retries
-from anyjev_core.errors import NotFoundError
-from anyjev_core.messages import ProfileEntry, ProfileList, PublishRequest, TraceRequest, TraceResponse
+from anyjev_core.errors import InvalidRequestError, NotFoundError
+from anyjev_core.messages import ProfileEntry, ProfileHistory, ProfileList, PublishRequest, TraceRequest, TraceResponse
 from anyjev_core.profile import Profile
 
 
@@ -37,11 +38,21 @@ class Admin:
         except NotFoundError:
             return None
 
-    async def publish(self, profile: Profile) -> ProfileEntry:
-        """Replace whichever version is there."""
-        current = await self.entry(profile.key)
-        request = PublishRequest(profile=profile, replaces=current.version if current else None)
+    async def check_key(self) -> None:
+        """Raise unless this caller may publish. The key is checked before the body, which here is empty."""
+        with suppress(InvalidRequestError):
+            await self._ask("PUT", _path("0" * 32), {})
+
+    async def publish(self, profile: Profile, over: ProfileEntry | None) -> ProfileEntry:
+        """Raises `VersionConflictError` if `over` is no longer the current entry."""
+        request = PublishRequest(profile=profile, replaces=over.version if over else None)
         return ProfileEntry.model_validate(await self._ask("PUT", _path(profile.key), request.model_dump(mode="json")))
+
+    async def history(self, key: str) -> ProfileHistory:
+        return ProfileHistory.model_validate(await self._ask("GET", f"{_path(key)}/history"))
+
+    async def rollback(self, key: str, to: int) -> ProfileEntry:
+        return ProfileEntry.model_validate(await self._ask("POST", f"{_path(key)}/rollback", {"to": to}))
 
     async def freeze(self, key: str, frozen: bool) -> None:
         await self._ask("PATCH", _path(key), {"frozen": frozen})

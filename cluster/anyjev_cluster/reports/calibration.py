@@ -1,88 +1,148 @@
 """What a calibration found, and what it would take to get what it could not."""
 
+import math
 from collections.abc import Iterator, Sequence
 
-from anyjev_cluster.reports.tables import table
-from anyjev_core.calibration import FIT_STATES, Calibration, Goals
-from anyjev_core.certificate import Certificate
+import numpy as np
+
+from anyjev_cluster.reports.tables import percent, table
+from anyjev_core.calibration import Calibration, Goals
+from anyjev_core.certificate import Certificate, upper_bound
+from anyjev_core.fitting import LEAST_SAVING
+from anyjev_core.gates import ErrorGate, GateTest
 from anyjev_core.layouts import Candidate
-from anyjev_core.messages import ProfileEntry
+from anyjev_core.samples import FIT_STATES
 from anyjev_core.temperature import TEMPERATURE_LABELS
 
 Quotes = dict[float, Certificate | None]
 
 _ALPHA_SOURCES = {"auto": "automatic", "fixed": "as given", "labels": "chosen on labels"}
+_KEPT = {
+    "shortcut": "so that its certificate holds on: these states are too few for a new one",
+    "labels": "with its temperature and gates: there are too few labels here for new ones",
+}
+_BIASED = (
+    "The model is plainly more or less sure of the labelled states than of the others, so they are no random sample "
+    "and promise nothing about the rest. Label rows drawn at random."
+)
 
 
 def describe_calibration(calibration: Calibration, goals: Goals, quotes: Quotes) -> Iterator[str]:
     profile, parts = calibration.profile, calibration.parts
-    labels = int(parts.not_gating.labelled.sum())
-    yield f"{len(parts.not_gating) + len(parts.gating)} distinct states, {labels + len(parts.gating)} with labels."
-    source = _ALPHA_SOURCES[profile.alpha_source]
-    yield f"Prior: from {len(parts.fitting)} states, with exponent {profile.alpha:.2f} ({source})."
-    if len(parts.fitting) < FIT_STATES:
-        yield f"  A sound prior needs {FIT_STATES} states."
+    reference, fit, labels = profile.reference, profile.served_fit, int(parts.not_gating.labelled.sum())
+    yield f"{len(parts.distinct)} distinct states, {parts.labelled.states} with labels."
+    if calibration.kept:
+        yield f"Prior: kept from the current version, {_KEPT[calibration.kept]}."
+    else:
+        source = _ALPHA_SOURCES[reference.alpha_source]
+        yield f"Prior: from {len(parts.fitting)} states, with exponent {reference.alpha:.2f} ({source})."
+        if len(parts.fitting) < FIT_STATES:
+            yield f"  A sound prior needs {FIT_STATES} states."
     if profile.question.type == "choice":
         yield from _stopping(calibration, goals, quotes)
-    if profile.label_fit and profile.label_fit.temperature:
-        yield f"Temperature: {profile.temperature:.2f}, from {labels} labels."
+    if fit and fit.temperature:
+        source = "kept" if calibration.kept == "labels" else f"from {labels} labels"
+        yield f"Temperature: {fit.temperature:.2f}, {source}."
     else:
-        yield f"Temperature: none. It needs {TEMPERATURE_LABELS} labels, and has {labels}."
+        enough = 2 * TEMPERATURE_LABELS - 1 if goals.max_error else TEMPERATURE_LABELS
+        yield f"Temperature: none. It needs {_more(enough, parts.labelled.states, 'labelled states')}."
     if goals.max_error:
         yield _error_gate(calibration, goals, goals.max_error)
     if goals.max_miss:
         yield _miss_gate(calibration, goals, goals.max_miss)
 
 
+def describe_gate_quotes(gates: dict[float, ErrorGate | None], calibration: Calibration, goals: Goals) -> Iterator[str]:
+    if not gates:
+        return
+    share = goals.delta / len(gates)
+    yield f"Gates that these labels could certify, with δ split between the {len(gates)} rates:"
+    for rate, gate in gates.items():
+        yield f"  {percent(rate):>3} wrong: {f'accepts {gate.accepted / gate.states:.0%}' if gate else 'none'}"
+    if any(gates.values()) and (calibration.failed or not goals.max_error):
+        spent = goals.delta * (2 if goals.max_error else 1)
+        counting = ", counting the try that failed" if goals.max_error else ""
+        yield (
+            f"  To take one, use `--max-error RATE --delta {share:.3g}`. That holds with {percent(1 - spent)} "
+            f"confidence{counting}."
+        )
+
+
+def _more(needed: int, have: int, what: str) -> str:
+    return f"{needed} {what}, which is {needed - have} more"
+
+
 def _stopping(calibration: Calibration, goals: Goals, quotes: Quotes) -> Iterator[str]:
-    profile, parts = calibration.profile, calibration.parts
+    profile, have = calibration.profile, calibration.parts.fair_states
     total = len(profile.rotations)
 
     def shortfall(epsilon: float) -> str:
-        missing = FIT_STATES + goals.trials_needed(epsilon) - len(parts.fitting) - len(parts.certifying)
-        if missing > 0:
-            have = len(parts.not_gating) + len(parts.gating)
-            return f"needs {have + missing * (2 if len(parts.gating) else 1)} distinct states"
-        return "no threshold passed"
+        if (needed := FIT_STATES + goals.trials_needed(epsilon)) > have:
+            return f"needs {_more(needed, have, 'distinct states')}"
+        return f"no threshold passed that saves {LEAST_SAVING:.0%}"
 
-    if certificate := profile.certificate:
+    if profile.active and (certificate := profile.active.certificate):
+        how = "certified" if calibration.parts.certifying.states else "kept, as it was certified"
         yield (
-            f"Early stopping: certified on {certificate.states} states. With {1 - certificate.delta:.0%} confidence, "
-            f"it differs from the full read on at most {_percent(certificate.epsilon)} of states like these, and "
+            f"Early stopping: {how} on {certificate.states} states. With {percent(1 - certificate.delta)} confidence, "
+            f"it differs from the full read on at most {percent(certificate.epsilon)} of decisions like these, and "
             f"reads {certificate.mean_rotations:.1f} of {total} rotations."
         )
+    elif profile.shortcut:
+        yield (
+            f"Early stopping: no certificate ({shortfall(goals.epsilon)}), so all {total} rotations are read until "
+            "traffic earns one."
+        )
     else:
-        yield f"Early stopping: no certificate ({shortfall(goals.epsilon)}), so all {total} rotations are read."
-    for epsilon, quote in quotes.items():
+        yield f"Early stopping: none, since the gate holds for the full read alone. All {total} rotations are read."
+        return
+    for epsilon, quote in quotes.items() if calibration.kept != "shortcut" else ():
         yield f"  --epsilon {epsilon}: {f'{quote.mean_rotations:.1f} rotations' if quote else shortfall(epsilon)}"
 
 
 def _error_gate(calibration: Calibration, goals: Goals, max_error: float) -> str:
-    fit, sample = calibration.profile.label_fit, len(calibration.parts.gating)
+    fit, test = calibration.profile.served_fit, calibration.gate_test
     if fit and (gate := fit.error_gate):
         return (
             f"Gate: accepts from probability {gate.threshold:.3f}, which was {gate.accepted / gate.states:.0%} of "
-            f"{gate.states} states. With {1 - gate.delta:.0%} confidence, at most {_percent(max_error)} of accepted "
-            "answers are wrong."
+            f"{gate.states} states. With {percent(1 - gate.delta)} confidence, at most {percent(max_error)} of "
+            "accepted answers are wrong."
         )
-    return (
-        f"Gate: NOT certified, so `accept` will be null. It is tested on half of the labels ({sample}), and needs at "
-        f"least {goals.trials_needed(max_error)} accepted answers without an error, or more with some. Give more "
-        "labels or a higher --max-error."
-    )
+    if calibration.failed["error_gate"] == "biased":
+        return f"Gate: NOT certified. {_BIASED}"
+    have, least = calibration.parts.labelled.states, 2 * goals.trials_needed(max_error)
+    text = "Gate: NOT certified. It is tested on half of the labels."
+    if have < least:
+        text += f" If every answer were accepted and right, it would need {_more(least, have, 'labelled states')}."
+    return text + (_outlook(test, have, max_error, goals.own_delta) if test else "")
+
+
+def _outlook(test: GateTest, have: int, max_error: float, delta: float) -> str:
+    errors, accepted = test.first_try(max_error)
+    if not accepted.all():
+        return ""
+    worst = int(np.argmax(errors / accepted))
+    repeats = ", repeats included," if worst == 0 and accepted[0] > accepted[1] else ""
+    seen = f" Of the {accepted[worst]} surest answers{repeats} {errors[worst]} were wrong"
+    scales = np.geomspace(1, 1000, 2000)[:, None]
+    enough = (upper_bound(errors * scales, accepted * scales, delta) <= max_error).all(axis=1)
+    if not enough.any():
+        return f"{seen}, so more labels are unlikely to help."
+    return f"{seen}. At that rate it needs about {math.ceil(have * (scales[enough.argmax(), 0] - 1))} more labels."
 
 
 def _miss_gate(calibration: Calibration, goals: Goals, max_miss: float) -> str:
-    fit, parts = calibration.profile.label_fit, calibration.parts
+    fit = calibration.profile.served_fit
     if fit and (gate := fit.miss_gate):
         alarms = "unknown, with no true no" if gate.false_alarm_rate is None else f"{gate.false_alarm_rate:.1%}"
         return (
-            f"Miss gate: flags from probability {gate.threshold:.4g}. With {1 - gate.delta:.0%} confidence, it misses "
-            f"at most {_percent(max_miss)} of true yeses. Its false-alarm rate here is {alarms}."
+            f"Miss gate: flags from probability {gate.threshold:.4g}. With {percent(1 - gate.delta)} confidence, it "
+            f"misses at most {percent(max_miss)} of true yeses. Its false-alarm rate here is {alarms}."
         )
-    yeses = sum(int((part.labels == 1).sum()) for part in (parts.not_gating, parts.gating))
-    needed = goals.trials_needed(max_miss)
-    return f"Miss gate: NOT certified, so `flag` will be null. It needs {needed} true yeses, and has {yeses}."
+    if calibration.failed["miss_gate"] == "biased":
+        return f"Miss gate: NOT certified. {_BIASED}"
+    yeses = int((calibration.parts.distinct.labels == 1).sum())
+    return f"Miss gate: NOT certified. It needs {_more(goals.trials_needed(max_miss), yeses, 'distinct true yeses')}."
 
 
 def describe_layouts(candidates: Sequence[Candidate], chosen: Candidate, margin: float) -> Iterator[str]:
@@ -94,12 +154,3 @@ def describe_layouts(candidates: Sequence[Candidate], chosen: Candidate, margin:
     )
     yield from table(["layout", "tokens", "accuracy", "change at worst", ""], rows)
     yield f"A layout is rejected unless the labels show that it loses less than {margin} of accuracy."
-
-
-def describe_publication(entry: ProfileEntry) -> str:
-    unused = " The cluster's model or settings differ, so it does not apply as it is." if entry.served is False else ""
-    return f"Published version {entry.version} of {entry.key}.{unused}"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"

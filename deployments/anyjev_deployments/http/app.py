@@ -18,8 +18,10 @@ from anyjev_core.messages import (
     DecideResponse,
     FreezeRequest,
     ProfileEntry,
+    ProfileHistory,
     ProfileList,
     PublishRequest,
+    RollbackRequest,
     TraceRequest,
     TraceResponse,
 )
@@ -99,6 +101,23 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
         """Publish a new version, if the current one is still `replaces`."""
         return await catalogue.publish(call.request.path_params["key"], call.body)
 
+    @route("GET", "/v1/profiles/{key}/history", gives=ProfileHistory, errors=(404, 503))
+    async def profile_history(call: Call) -> ProfileHistory:
+        """The versions that are kept, also for a while after a reset."""
+        return await catalogue.history(call.request.path_params["key"])
+
+    @route(
+        "POST",
+        "/v1/profiles/{key}/rollback",
+        takes=RollbackRequest,
+        gives=ProfileEntry,
+        errors=(404, 409, 503),
+        access="admin",
+    )
+    async def roll_back_profile(call: Call) -> ProfileEntry:
+        """Publish an earlier version again."""
+        return await catalogue.rollback(call.request.path_params["key"], call.body.to)
+
     @route("PATCH", "/v1/profiles/{key}", takes=FreezeRequest, gives=ProfileEntry, errors=(404, 503), access="admin")
     async def freeze_profile(call: Call) -> ProfileEntry:
         """Turn learning and audits off or on for one question."""
@@ -106,7 +125,7 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
 
     @route("DELETE", "/v1/profiles/{key}", errors=(404, 503), access="admin")
     async def reset_profile(call: Call) -> None:
-        """Forget everything about one question."""
+        """Forget one question, but for its history."""
         await catalogue.reset(call.request.path_params["key"])
 
     @route("GET", "/healthz", gives=Health, access="open")

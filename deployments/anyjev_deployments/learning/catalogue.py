@@ -1,10 +1,18 @@
-"""Listing, publishing, freezing and resetting profiles."""
+"""What people do with profiles: list, publish, roll back, freeze and reset them."""
 
 import time
 
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import FormatError, InvalidRequestError, NotFoundError
-from anyjev_core.messages import Activity, ProfileEntry, ProfileList, PublishRequest, Stage
+from anyjev_core.messages import (
+    Activity,
+    ProfileEntry,
+    ProfileHistory,
+    ProfileList,
+    ProfileVersion,
+    PublishRequest,
+    Stage,
+)
 from anyjev_core.profile import Profile
 from anyjev_core.rotations import full_read
 from anyjev_deployments.learning.progress import stored_progress
@@ -38,7 +46,7 @@ class Catalogue:
         return await self._describe(entry)
 
     async def publish(self, key: str, request: PublishRequest) -> ProfileEntry:
-        """What comes this way is a person's, even if it was once learned: its samples did not come with it."""
+        """What comes this way is a person's to keep, even if traffic made it. Its samples did not come with it."""
         if request.profile.key != key:
             raise InvalidRequestError.at(["profile", "key"], "differs from the key in the path")
         (entry,) = await self._store.read([key])
@@ -46,14 +54,43 @@ class Catalogue:
             stored_profile(entry)
         except FormatError as error:
             raise FormatError(f"the stored profile is left as it is until it is reset: {error}") from None
-        profile = request.profile
-        if profile.learned and profile.threshold is not None:
-            profile = profile.model_copy(update={"learned": None})
-        elif profile.learned:  # It has no certificate yet, so it goes on to earn one, in a new run.
-            learned = profile.learned.model_copy(update={"run": entry.version or 0, "fitted": False, "looks": 0})
-            profile = profile.model_copy(update={"learned": learned})
+        profile = request.profile.but(published_by="person")
+        if active := profile.active:
+            profile = profile.but(shortcut=active.but(since=request.replaces or 0), learning=None)
+        elif profile.learning:  # It has no certificate yet, so it goes on to earn one.
+            profile = profile.but(learning=profile.learning.but(looks=0, spent=0))
         await self._store.publish(key, profile.to_stored(), request.replaces)
         return await self.show(key)
+
+    async def history(self, key: str) -> ProfileHistory:
+        (entry,) = await self._store.read([key])
+        found: dict[int, ProfileVersion] = {}
+        for version, text, published_at in await self._store.history(key):
+            known = ProfileVersion(version=version, current=version == entry.version, published_at=published_at)
+            try:
+                profile = stored_profile(Entry(key, text, version))
+            except FormatError as error:
+                found[version] = known.model_copy(update={"error": str(error)})
+                continue
+            found[version] = known.model_copy(update={"profile": profile})
+            if profile and (old := profile.withdrawn) and old.version:
+                found[old.version] = ProfileVersion(version=old.version, current=False, published_at=None, profile=old)
+        if not found and entry == Entry(key):
+            raise _not_found(key)
+        return ProfileHistory(versions=[found[version] for version in sorted(found, reverse=True)])
+
+    async def rollback(self, key: str, to: int | None) -> ProfileEntry:
+        """Publish an earlier version again, as a new one."""
+        versions = (await self.history(key)).versions
+        earlier = [version for version in versions if not version.current]
+        if (chosen := next((version for version in earlier if to in (None, version.version)), None)) is None:
+            kept = ", ".join(str(version.version) for version in earlier) or "none"
+            raise NotFoundError(f"there is no such earlier version of {key}; those that are kept: {kept}")
+        if chosen.profile is None:
+            raise FormatError(f"version {chosen.version} cannot be read: {chosen.error}")
+        profile = chosen.profile.but(change=f"rolled back to version {chosen.version}")
+        current = next((version.version for version in versions if version.current), None)
+        return await self.publish(key, PublishRequest(profile=profile, replaces=current))
 
     async def freeze(self, key: str, frozen: bool) -> ProfileEntry:
         await self.show(key)
@@ -69,12 +106,11 @@ class Catalogue:
         profile = progress = problem = None
         try:
             profile = stored_profile(entry)
-            progress = stored_progress(entry)
+            progress = stored_progress(entry, profile)
         except FormatError as error:
             problem = str(error)
         about = profile or progress
         learns = self._settings.learning.enabled and about and about.question.type == "choice" and not entry.frozen
-        wanted = course_of(self._settings).next_samples(profile) if learns else None
         return ProfileEntry(
             key=entry.key,
             stage="unreadable" if problem and not profile else _stage(profile),
@@ -82,10 +118,11 @@ class Catalogue:
             question=about.question if about else None,
             frozen=entry.frozen,
             samples=entry.samples,
-            samples_needed=wanted.stop if wanted else None,
-            activity=Activity.model_validate(progress.following(profile).model_dump()) if progress else None,
+            samples_needed=course_of(self._settings).samples_needed(profile) if learns else None,
+            activity=Activity.model_validate(progress.model_dump()) if progress else None,
             version=entry.version,
-            profile=profile,
+            profile=profile.format_1() if profile else None,
+            full_profile=profile,
             error=problem,
             served=await self._is_served(profile) if profile else None,
         )
@@ -107,9 +144,9 @@ class Catalogue:
 def _stage(profile: Profile | None) -> Stage:
     if profile is None:
         return "uncalibrated"
-    if profile.learned and not profile.learned.fitted:
-        return "revoked" if profile.learned.run else "uncalibrated"
-    return "certified" if profile.certificate else "fitted"
+    if profile.shortcut and profile.shortcut.state != "pending":
+        return "certified" if profile.active else "revoked"
+    return "fitted" if profile.reference.states else "uncalibrated"
 
 
 def _not_found(key: str) -> NotFoundError:

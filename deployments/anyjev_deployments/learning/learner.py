@@ -1,4 +1,4 @@
-"""Collects what a router's decisions teach, audits some of them, and hands it all on in the background."""
+"""Collects what a router's decisions and their audits teach, and hands it on in the background."""
 
 import asyncio
 import logging
@@ -8,24 +8,21 @@ import time
 import numpy as np
 
 from anyjev_core.errors import UnavailableError
-from anyjev_core.learning import run_of
 from anyjev_core.readout import Floats
 from anyjev_core.stopping import ROTATIONS
 from anyjev_core.trace import state_digest
-from anyjev_deployments.learning.progress import Audit, Batch, Sample, pack_sample
+from anyjev_deployments.learning.auditor import Audited, Auditor
+from anyjev_deployments.learning.progress import Audit, Batch, pack_sample
 from anyjev_deployments.learning.teacher import Teacher
 from anyjev_deployments.routing.decision import Decided, Decision
-from anyjev_deployments.routing.loop import Exits, run
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import LearningSettings
-from anyjev_deployments.shards import Terms
-from anyjev_deployments.store.base import Store
+from anyjev_deployments.store.base import Sample, Store
 
 log = logging.getLogger(__name__)
 
 OPEN_BATCHES = 1024
 _BUFFERED_BYTES = 32 << 20
-_AUDITS_AT_ONCE = 64
 _AUDITS_A_BATCH = 10_000
 _TICK_S = 0.1
 _COUNTS_EVERY_S = 2.0
@@ -38,45 +35,44 @@ class Learner:
         self._teacher = teacher
         self._store = store
         self._telemetry = telemetry
+        self._auditor = Auditor(settings.audit_rate, telemetry, self._audited)
         self._open: dict[str, Batch] = {}
         self._sealed: dict[str, Batch] = {}  # on their way, and unchanged until the store has them
         self._buffered_bytes = 0
-        self._audits: set[asyncio.Task[None]] = set()
         self._worker: asyncio.Task[None] | None = None
 
+    def pauses(self, key: str) -> bool:
+        return self._auditor.pauses(key)
+
     def hear(self, decided: Decided) -> None:
-        decision, answered = decided.decision, decided.exits.answered.tolist()
-        if not (answered and self._applies(decision)) or (batch := self._batch(decision)) is None:
+        decision, answered = decided.decision, decided.exits.answered
+        known, shortcut, teaches = decision.known, decision.shortcut, decision.subject.terms.teaches
+        claimed = answered[decided.claimed[answered]].tolist()
+        if decision.source:
+            self._auditor.was_read(decision.key, len(answered) - len(claimed))
+        if not (self._settings.enabled and decision.source and len(answered)) or known.frozen or known.degraded:
+            return
+        if (batch := self._batch(decision)) is None:
             return
         batch.decisions += len(answered)
         batch.rotations_read += int(decided.exits.steps[ROTATIONS][answered].sum())
-        for state in answered:
-            # Under a certificate only the hard states are read in full, and they are no fair sample.
-            if decision.plan.threshold is None:
+        if shortcut is None:
+            for state in answered.tolist() if self._wants_samples(decision) else ():
                 self._sample(batch, decision, decided.states[state], decided.rotations.values[state])
-            elif random.random() >= self._settings.audit_rate:
-                pass
-            elif len(self._audits) >= _AUDITS_AT_ONCE:
-                self._telemetry.count("audits", model=decision.subject.identity.model, result="shed")
-            else:
-                self._audits.add(task := asyncio.create_task(self._audit(decided, state)))
-                task.add_done_callback(self._audits.discard)
+            return
+        # Under a shortcut only the hard states are read in full, and they are no fair sample. Audits are one.
+        if decision.source != "covered":
+            self._auditor.draw(decided, claimed)
+        if teaches and decision.plan.threshold is not None:
+            batch.strays[shortcut.since] += len(answered) - 2 * len(claimed)
 
     async def close(self) -> None:
-        if self._audits:
-            await asyncio.wait(self._audits, timeout=6 * _CLOSING_S)
-        for task in self._audits:
-            task.cancel()
-        await asyncio.gather(*self._audits, return_exceptions=True)
+        await self._auditor.close(6 * _CLOSING_S)
         for batch in self._open.values():
             batch.opened_at = -np.inf
         if self._worker:
             await asyncio.wait([self._worker], timeout=_CLOSING_S)
             self._worker.cancel()
-
-    def _applies(self, decision: Decision) -> bool:
-        known, teaches = decision.known, decision.subject.terms.teaches and bool(decision.full_read)
-        return self._settings.enabled and teaches and not (known.frozen or known.degraded)
 
     def _batch(self, decision: Decision, always: bool = False) -> Batch | None:
         if decision.key not in self._open:
@@ -88,35 +84,33 @@ class Learner:
                 self._worker = asyncio.create_task(self._work())
         return self._open[decision.key]
 
-    def _sample(self, batch: Batch, decision: Decision, state: str, logprobs: Floats) -> None:
-        course, profile = self._teacher.course, decision.known.profile
+    def _wants_samples(self, decision: Decision) -> bool:
+        course = self._teacher.course
         has_use = decision.question.type == "choice" or course.prior_strength not in ("auto", 0)
-        if has_use and course.next_samples(profile) and self._buffered_bytes < _BUFFERED_BYTES:
-            packed = pack_sample(logprobs, decision.subject.layout)
-            batch.samples.append(Sample(run_of(profile), state_digest(state), packed))
-            self._buffered_bytes += _size(batch.samples[-1])
+        return decision.subject.terms.teaches and has_use and course.samples_needed(decision.known.profile) is not None
 
-    async def _audit(self, decided: Decided, state: int) -> None:
-        decision, reader = decided.decision, decided.rotations.part([state], Terms("batch"))
-        exits = Exits.pending(decision.plan, 1, len(decision.subject.question.options))
-        await run(decision.plan.reference, {ROTATIONS: reader}, exits.answered, exits)
-        if exits.errors:
-            self._telemetry.count("audits", model=decision.subject.identity.model, result="failed")
-            return
+    def _sample(self, batch: Batch, decision: Decision, state: str, logprobs: Floats) -> None:
+        if held := batch.samples.get(digest := state_digest(state)):
+            batch.samples[digest] = Sample(held.packed, held.rows + 1)
+        elif self._buffered_bytes < _BUFFERED_BYTES:
+            batch.samples[digest] = Sample(pack_sample(logprobs, decision.subject.layout), 1)
+            self._buffered_bytes += _size(batch.samples[digest])
+
+    def _audited(self, decision: Decision, audited: Audited) -> None:
         batch = self._batch(decision, always=True)
-        assert batch is not None
-        result = "agreed" if exits.scores[0].argmax() == decided.exits.scores[state].argmax() else "disagreed"
-        self._sample(batch, decision, decided.states[state], reader.values[0])
+        assert batch is not None and decision.shortcut is not None
         if len(batch.audits) < _AUDITS_A_BATCH:
-            batch.audits.append(Audit(run_of(decision.known.profile), result != "agreed"))
-        self._telemetry.count("audits", model=decision.subject.identity.model, result=result)
+            batch.audits.append(Audit(decision.shortcut.since, audited.disagreed, audited.new))
+        if self._wants_samples(decision):
+            self._sample(batch, decision, audited.state, audited.readings[ROTATIONS])
 
     async def _work(self) -> None:
         while self._open or self._sealed:
             await asyncio.sleep(_TICK_S * random.uniform(0.5, 1))  # uneven, so that routers do not keep colliding
             stale = time.monotonic() - _COUNTS_EVERY_S
             for key, batch in list(self._open.items()):
-                if key not in self._sealed and (batch.samples or batch.audits or batch.opened_at < stale):
+                urgent = batch.samples or batch.audits or batch.strays.total() > 0
+                if key not in self._sealed and (urgent or batch.opened_at < stale):
                     self._sealed[key] = self._open.pop(key)
             try:
                 await self._hand_over()
@@ -137,7 +131,7 @@ class Learner:
             except Exception:
                 log.exception("a batch for question %s was dropped", key)
             del self._sealed[key]
-            self._buffered_bytes -= sum(map(_size, batch.samples))
+            self._buffered_bytes -= sum(map(_size, batch.samples.values()))
         await self._sweep()
 
     async def _sweep(self) -> None:

@@ -1,34 +1,33 @@
 """What the store keeps about a question besides its profile: the running record, and the samples."""
 
+import json
+import math
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, Field
 
-from anyjev_core.drift import weigh
+from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
 from anyjev_core.errors import FormatError
 from anyjev_core.identity import Layout, ModelIdentity
-from anyjev_core.learning import run_of
 from anyjev_core.messages import Activity
 from anyjev_core.profile import Profile
 from anyjev_core.questions import Question
 from anyjev_core.readout import Floats
-from anyjev_deployments.store.base import Entry
+from anyjev_deployments.store.base import Entry, Sample
 
 _REMEMBERED_BATCHES = 32
-
-
-class Sample(NamedTuple):
-    run: int
-    state_digest: str
-    packed: bytes
+_STRAYS_THAT_SUSPEND = 256
 
 
 class Audit(NamedTuple):
-    run: int
+    since: int | None
+    """That of the shortcut which answered."""
     disagreed: bool
+    new: bool
 
 
 @dataclass(slots=True)
@@ -41,65 +40,103 @@ class Batch:
     opened_at: float
     decisions: int = 0
     rotations_read: int = 0
-    samples: list[Sample] = field(default_factory=list)
+    samples: dict[str, Sample] = field(default_factory=dict)
+    """By state digest."""
     audits: list[Audit] = field(default_factory=list)
+    strays: Counter[int | None] = field(default_factory=Counter)
+    """By the shortcut's `since`: decisions that the guard sent back, less those that it let through."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
 
 class Progress(Activity):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     identity: ModelIdentity
     question: Question
-    run: int = 0
+    active: bool = False
+    since: int | None = None
+    """These two name the shortcut that the audits and strays are of."""
+    by_rows: Sums = Field(default=NO_SUMS, min_length=len(NO_SUMS), max_length=len(NO_SUMS))
+    by_states: Sums = Field(default=NO_SUMS, min_length=len(NO_SUMS), max_length=len(NO_SUMS))
+    strays: int = 0
     batches: tuple[str, ...] = ()
     """The latest that were added, so that one whose reply was lost is not added again."""
 
+    @property
+    def doubt(self) -> str | None:
+        """Why the shortcut should be suspended, if it should."""
+        if max(evidence(self.by_rows), evidence(self.by_states)) >= ALARM:
+            return f"its audits show more disagreement than it claims ({self.disagreements} of {self.audits} in all)"
+        return "the mix of choices is no longer the certificate's" if self.strays >= _STRAYS_THAT_SUSPEND else None
+
     def following(self, profile: Profile | None) -> "Progress":
-        """With the audit record cleared if it belongs to an earlier run."""
-        if self.run == (run := run_of(profile)):
+        """With the evidence cleared if it is about another shortcut than the profile's active one."""
+        shortcut = profile.shortcut if profile else None
+        active, since = (shortcut.state == "active", shortcut.since) if shortcut else (False, None)
+        if (active, since) == (self.active, self.since):
             return self
-        revocations = self.revocations + (run > 0)
-        update = {"run": run, "audits": 0, "disagreements": 0, "evidence": 0.0, "revocations": revocations}
-        return self.model_copy(update=update)
+        return Progress(
+            **self.model_dump(include={"identity", "question", "decisions", "rotations_read", "batches"}),
+            revocations=self.revocations + bool(self.active and shortcut and shortcut.state == "suspended"),
+            active=active,
+            since=since,
+        )
 
     def adding(self, batch: Batch, profile: Profile | None) -> "Progress":
-        evidence, outcomes = self.evidence, []
-        if profile and profile.certificate:
-            outcomes = [audit.disagreed for audit in batch.audits if audit.run == self.run]
-            for disagreed in outcomes:
-                evidence = weigh(evidence, disagreed, profile.certificate.epsilon)
+        by_rows, by_states, audits, strays = self.by_rows, self.by_states, [], 0
+        if profile and profile.active and (certificate := profile.active.certificate):
+            audits = [audit for audit in batch.audits if audit.since == self.since]
+            strays = max(0, self.strays + batch.strays[self.since])
+            for audit in audits:
+                by_rows = weigh(by_rows, audit.disagreed, certificate.epsilon)
+                by_states = weigh(by_states, audit.disagreed, certificate.epsilon) if audit.new else by_states
         update = {
             "decisions": self.decisions + batch.decisions,
             "rotations_read": self.rotations_read + batch.rotations_read,
-            "audits": self.audits + len(outcomes),
-            "disagreements": self.disagreements + sum(outcomes),
-            "evidence": evidence,
+            "audits": self.audits + len(audits),
+            "disagreements": self.disagreements + sum(audit.disagreed for audit in audits),
+            "by_rows": by_rows,
+            "by_states": by_states,
+            "evidence": math.log(max(1, evidence(by_rows), evidence(by_states))),
+            "strays": strays,
             "batches": (*self.batches, batch.id)[-_REMEMBERED_BATCHES:],
         }
         return self.model_copy(update=update)
 
 
-def stored_progress(entry: Entry) -> Progress | None:
+def stored_progress(entry: Entry, profile: Profile | None) -> Progress | None:
+    """As it stands under `profile`, which is the entry's."""
+    if entry.progress is None:
+        return None
     try:
-        return None if entry.progress is None else Progress.model_validate_json(entry.progress)
-    except ValidationError:
+        fields = json.loads(entry.progress)
+        progress = Progress.model_validate(_upgraded(fields, profile) if fields["format"] == 1 else fields)
+    except (ValueError, TypeError, KeyError, OverflowError):
         raise FormatError("the learning record is damaged, or is from a later release") from None
+    return progress.following(profile)
+
+
+def _upgraded(old: dict[str, Any], profile: Profile | None) -> dict[str, Any]:
+    """Format 1's evidence was the log of the largest term of the sum for a large shift."""
+    fields = {name: value for name, value in old.items() if name not in ("format", "run")}
+    sums = (*NO_SUMS[:-1], math.expm1(old["evidence"]))
+    active = bool(profile and profile.active and profile.active.since is None)
+    return fields | {"active": active, "by_rows": sums}
 
 
 def pack_sample(logprobs: Floats, layout: Layout) -> bytes:
-    return _sample_header(layout) + logprobs.astype("<f4").tobytes()
+    return sample_header(layout) + logprobs.astype("<f4").tobytes()
 
 
 def unpack_samples(packed: list[bytes], layout: Layout, rotations: int, options: int) -> Floats:
     """[samples, rotations, options]"""
-    header = _sample_header(layout)
+    header = sample_header(layout)
     if not all(one.startswith(header) and len(one) == len(header) + 4 * rotations * options for one in packed):
         raise FormatError("a sample is damaged, is for another layout, or is from a later release")
     values = np.frombuffer(b"".join(one[len(header) :] for one in packed), "<f4")
     return values.reshape(len(packed), rotations, options)
 
 
-def _sample_header(layout: Layout) -> bytes:
+def sample_header(layout: Layout) -> bytes:
     return f"1:{layout}:".encode()  # the format, then the layout

@@ -1,4 +1,4 @@
-"""Takes a router's batch to the store, and then whatever step has become due: a fit, a look or a revocation."""
+"""Takes a router's batch to the store, and then whatever step has become due: a fit, a look or a suspension."""
 
 import asyncio
 import hashlib
@@ -8,15 +8,14 @@ import time
 import numpy as np
 
 from anyjev_core.canonical import canonical
-from anyjev_core.drift import ALARM
 from anyjev_core.errors import EngineError, FormatError, VersionConflictError
-from anyjev_core.identity import DEFAULT_LAYOUT
-from anyjev_core.learning import Course, revoked
+from anyjev_core.identity import Layout
+from anyjev_core.learning import FIRST_LOOK_STATES, Course
 from anyjev_core.profile import Profile
 from anyjev_core.readout import usable
 from anyjev_core.trace import UNLABELLED, Trace
-from anyjev_deployments.learning.progress import Batch, Progress, stored_progress, unpack_samples
-from anyjev_deployments.routing.profiles import ProfileCache
+from anyjev_deployments.learning.progress import Batch, Progress, sample_header, stored_progress, unpack_samples
+from anyjev_deployments.routing.profiles import Known, ProfileCache
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store.base import Sample, Store
@@ -48,22 +47,25 @@ class Teacher:
         entry, known = await self._profiles.refresh(key)
         if known.frozen or known.degraded:
             return True
-        profile, samples = known.profile, entry.samples
+        profile, needed = known.profile, self.course.samples_needed(known.profile)
         try:
-            progress = stored_progress(entry) or Progress(identity=batch.identity, question=batch.question)
-            progress = progress.following(profile)
+            progress = stored_progress(entry, profile)
+            progress = progress or Progress(identity=batch.identity, question=batch.question).following(profile)
             if batch.id not in progress.batches:
                 progress = progress.adding(batch, profile)
-                new = await self._keyed(batch, progress.run) if self.course.next_samples(profile) else {}
-                lifetime = self._settings.expire_s * (1 if profile else _YOUNG_SHARE)
-                record = progress.model_dump_json().encode()
-                if not await self._store.note(key, record, entry.revision, new, time.time() + lifetime):
+                new = await self._keyed(batch, known.layout) if needed else {}
+                expires_at = time.time() + self._settings.expire_s * (1 if profile else _YOUNG_SHARE)
+                record, most = progress.model_dump_json().encode(), (needed or 0) + FIRST_LOOK_STATES
+                if not await self._store.note(key, record, entry.revision, new, expires_at, most):
                     return False
-                samples += len(new)  # at most: some may be repeats
-            if profile and (progress.evidence >= ALARM or self.course.outdates(profile)):
-                await self._revoke(profile, drifted=progress.evidence >= ALARM)
-            elif (wanted := self.course.next_samples(profile)) and samples >= wanted.stop:
-                await self._advance(key, profile, batch, wanted)
+            if profile and (why := progress.doubt):
+                await self._publish(self.course.stepped_back(profile, why), profile)
+            elif profile and self.course.outdates(profile):
+                await self._publish(self.course.restarted(profile), profile)
+            elif needed and entry.samples + len(batch.samples) >= needed:
+                fitted = await self._advance(key, known, batch)
+                if fitted:
+                    await self._advance(key, fitted, batch)  # One large batch may hold the first look too.
         except VersionConflictError:
             pass  # Another router took the same step.
         except (FormatError, EngineError) as error:
@@ -71,44 +73,43 @@ class Teacher:
             log.error("question %s does not learn until it is reset: %s", key, error)
         return True
 
-    async def _keyed(self, batch: Batch, run: int) -> dict[bytes, Sample]:
+    async def _keyed(self, batch: Batch, layout: Layout) -> dict[bytes, Sample]:
         """The samples by a hash that nobody without the store's secret can test a guessed state against."""
         self._secret = secret = self._secret or await self._store.secret()
-        keyed: dict[bytes, Sample] = {}
-        for sample in batch.samples:
-            if sample.run == run:
-                state = hashlib.blake2b(sample.state_digest.encode(), key=secret, digest_size=16).digest()
-                packed, rows = keyed.get(state, (sample.packed, 0))
-                keyed[state] = Sample(packed, rows + 1)
-        return keyed
+        return {
+            hashlib.blake2b(digest.encode(), key=secret, digest_size=16).digest(): sample
+            for digest, sample in batch.samples.items()
+            if sample.packed.startswith(sample_header(layout))
+        }
 
-    async def _revoke(self, profile: Profile, drifted: bool) -> None:
-        await self._publish(revoked(profile), profile.version, drop_samples=True)
-        if drifted:
-            self._telemetry.count("revocations", model=profile.identity.model)
-            log.warning("audits revoked version %s of profile %s", profile.version, profile.key)
-
-    async def _advance(self, key: str, profile: Profile | None, batch: Batch, wanted: range) -> None:
+    async def _advance(self, key: str, known: Known, batch: Batch) -> Known | None:
+        """Take the next step if it is due, and return what that published."""
+        profile, needed = known.profile, self.course.samples_needed(known.profile)
         (entry,) = await self._store.read([key])
-        if entry.samples < wanted.stop or entry.version != (profile.version if profile else None):
-            return
+        if not needed or entry.samples < needed or entry.version != (profile.version if profile else None):
+            return None
         if not await self._store.lease(key, entry.version, _LEASE_S):
-            return
-        packed = [sample.packed for sample in (await self._store.samples(key))[wanted.start : wanted.stop]]
-        if len(packed) < len(wanted):
-            return  # It was reset meanwhile.
-        values = unpack_samples(packed, DEFAULT_LAYOUT, len(batch.rotations), len(canonical(batch.question).options))
+            return None
+        if len(samples := (await self._store.samples(key))[:needed]) < needed:
+            return None  # It was reset meanwhile.
+        packed, options = [sample.packed for sample in samples], len(canonical(batch.question).options)
+        values = unpack_samples(packed, known.layout, len(batch.rotations), options)
         trace = Trace(
             identity=batch.identity,
             question=batch.question,
-            layout=DEFAULT_LAYOUT,
+            layout=known.layout,
             logprobs=usable(values, values.shape),
-            labels=np.full(len(values), UNLABELLED),
-            state_digests=np.array(wanted).astype(str),  # The store has kept each state once.
+            labels=np.full(needed, UNLABELLED),
+            state_digests=np.arange(needed).astype(str),  # The store has kept each state once.
         )
-        learned = await asyncio.to_thread(self.course.advance, profile, trace)
-        await self._publish(learned, entry.version, drop_samples=self.course.next_samples(learned) is None)
+        rows = np.array([sample.rows for sample in samples])
+        return await self._publish(await asyncio.to_thread(self.course.advance, profile, trace, rows), profile)
 
-    async def _publish(self, profile: Profile, replaces: int | None, drop_samples: bool) -> None:
-        await self._store.publish(profile.key, profile.to_stored(), replaces, keep=False, drop_samples=drop_samples)
-        await self._profiles.refresh(profile.key)
+    async def _publish(self, new: Profile, old: Profile | None) -> Known:
+        spent = new.learning and new.learning.spent and self.course.samples_needed(new)
+        replaces = old.version if old else None
+        await self._store.publish(new.key, new.to_stored(), replaces, keep=False, drop_samples=not spent)
+        if old and old.active and not new.active:
+            self._telemetry.count("revocations", model=old.identity.model)
+            log.warning("after version %s of profile %s: %s", old.version, old.key, new.change)
+        return (await self._profiles.refresh(new.key))[1]

@@ -1,7 +1,7 @@
 """Answers a validated request."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from cachetools import LRUCache
@@ -11,11 +11,14 @@ from anyjev_core.canonical import canonical, state_text
 from anyjev_core.errors import AnyJevError, InvalidRequestError
 from anyjev_core.identity import profile_key
 from anyjev_core.messages import Asking, Cost, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
+from anyjev_core.profile_parts import LabelFit
+from anyjev_core.readout import Ints
 from anyjev_core.rotations import full_read
 from anyjev_core.stages import Plan
 from anyjev_core.stopping import ROTATIONS, plain_read
 from anyjev_deployments.routing.admission import admitted
 from anyjev_deployments.routing.decision import Decided, Decision, Listener
+from anyjev_deployments.routing.guard import Guard
 from anyjev_deployments.routing.loop import Exits, all_or_none, run
 from anyjev_deployments.routing.models import Models
 from anyjev_deployments.routing.profiles import Known, ProfileCache
@@ -28,11 +31,13 @@ REMEMBERED_QUESTIONS = 16_384
 NO_OVERRIDES = Overrides()
 
 
-class Served(NamedTuple):
+@dataclass(slots=True)
+class Served:
     results: list[DecideResponse | AnyJevError]
     """One for each state."""
     decided: list[Decided]
     """One for each question."""
+    callers: int = 0
 
 
 class Decider:
@@ -44,6 +49,7 @@ class Decider:
         self._profiles = profiles
         self._listener = listener
         self._telemetry = telemetry
+        self._guard = Guard()
         self._seen: LRUCache[str, None] = LRUCache(REMEMBERED_QUESTIONS)
 
     async def decide(self, request: Asking, states: Sequence[str], terms: Terms, alone: bool) -> Served:
@@ -59,7 +65,10 @@ class Decider:
 
     def delivered(self, served: Served) -> None:
         """For each caller, so that equal requests which shared their work still count as the repeats they are."""
+        served.callers += 1
         for decided in served.decided:
+            if served.callers > 1:
+                self._strays(decided)
             self._listener.hear(decided)
 
     async def trace(self, request: TraceRequest, terms: Terms) -> TraceResponse:
@@ -103,10 +112,13 @@ class Decider:
             count = asked.rotations if isinstance(asked.rotations, int) else None
             if asked.rotations == "auto" and not recurs and form.kind == "choice":
                 count = self._settings.unseen_rotations
-            plan = _profile_plan(known, asked, count) or plain_read(read[:count], len(form.options))
-            own = Terms(terms.priority, terms.deadline, teaches=recurs and usual and asked.source == "traffic")
+            plan, fit = _profile_way(known, asked, count) or (plain_read(read[:count], len(form.options)), None)
+            if plan.threshold is not None and self._listener.pauses(key):
+                plan = plan.reference
+            source = asked.source if recurs and usual and read else None
+            own = Terms(terms.priority, terms.deadline, teaches=source == "traffic")
             subject = Subject(dispatcher, identity, form, known.layout, read[:count], own)
-            decisions.append(Decision(question, key, subject, read, known, plan))
+            decisions.append(Decision(question, key, subject, read, known, plan, fit, source))
         return decisions
 
     async def _read(
@@ -114,12 +126,32 @@ class Decider:
     ) -> Decided:
         exits = Exits.pending(decision.plan, len(states), len(decision.subject.question.options))
         exits.errors |= refused
-        decided = Decided(decision, states, RotationReader(decision.subject, states), exits)
+        claimed = np.full(len(states), decision.plan.threshold is not None)
+        decided = Decided(decision, states, RotationReader(decision.subject, states), exits, claimed)
         if decision.full_read and not (whole and refused):  # A single option is certain, and is not read.
             await run(decision.plan, decided.readers, exits.answered, exits)
+        strays, model = self._strays(decided), decision.subject.identity.model
+        if decision.shortcut and decision.plan.threshold is None:
+            self._telemetry.count("stepped_back", len(exits.answered), model=model, reason="audits")
+        elif decision.shortcut and len(strays):
+            self._telemetry.count("stepped_back", len(strays), model=model, reason="mix")
+            claimed[strays] = False
+            await run(decision.plan.reference, decided.readers, strays, exits)
         if whole and exits.errors:
             raise exits.errors[min(exits.errors)]
         return decided
+
+    def _strays(self, decided: Decided) -> Ints:
+        """Show the guard the choices. It gives the states that came among others unlike the certificate's."""
+        decision, answered = decided.decision, decided.exits.answered
+        profile, shortcut = decision.known.profile, decision.shortcut
+        if decision.source in (None, "covered") or not (profile and profile.shortcut):
+            return answered[:0]
+        # Each has a lane of its own, so that one caller's job does not slow another's live calls.
+        lane = (decision.key, decision.subject.terms.priority, decision.source)
+        choices = decided.exits.scores[answered].argmax(axis=-1).tolist()
+        verdicts = self._guard.straying(lane, choices, shortcut.mix if shortcut else None)
+        return answered[np.flatnonzero(verdicts)]
 
     def _answers(self, decided: Decided) -> dict[int, Answer]:
         answers, model = decided.answers(), decided.decision.subject.identity.model
@@ -149,10 +181,12 @@ def _response(state: int, answers: dict[str, dict[int, Answer]], decided: Sequen
     )
 
 
-def _profile_plan(known: Known, asked: Overrides, count: int | None) -> Plan | None:
-    if (profile := known.profile) is None:
+def _profile_way(known: Known, asked: Overrides, count: int | None) -> tuple[Plan, LabelFit | None] | None:
+    """A label fit holds only for the way of reading that it was made for."""
+    if (profile := known.profile) is None or known.plan is None:
         return None
     if asked.prior_strength != "auto":
-        return profile.fixed_plan(count, asked.prior_strength)
-    same_reading = asked.rotations == "auto" or (asked.rotations == "all" and profile.threshold is None)
-    return known.plan if same_reading else profile.fixed_plan(count)
+        return profile.fixed_plan(count, asked.prior_strength), None
+    if asked.rotations == "auto":
+        return known.plan, profile.fallback_fit
+    return profile.fixed_plan(count), profile.reference.label_fit if asked.rotations == "all" else None

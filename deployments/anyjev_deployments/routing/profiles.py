@@ -41,7 +41,7 @@ class Known:
 
     @property
     def layout(self) -> Layout:
-        return self.profile.layout if self.profile else DEFAULT_LAYOUT
+        return self.profile.reference.layout if self.profile else DEFAULT_LAYOUT
 
 
 def stored_profile(entry: Entry) -> Profile | None:
@@ -83,7 +83,7 @@ class ProfileCache:
     def _usable(self, known: Known, age: float) -> Known:
         if age <= _EXPIRE_S:
             return known
-        # The profile may have been revoked meanwhile, and nobody is auditing it.
+        # Its shortcut may have been suspended meanwhile, and nobody is auditing it.
         return replace(known if age <= self._max_stale_s else Known(stored=known.stored), degraded=True)
 
     def learn(self, entry: Entry, asked_at: float) -> Known:

@@ -76,14 +76,14 @@ async function decide(event) {
 
 function knownRow({ key, question, stage, version, profile, activity, error, ...entry }) {
   const notes = [
-    stage,
+    stage === "revoked" ? "suspended" : stage,
     entry.samples_needed && `${entry.samples} of ${entry.samples_needed} states`,
     entry.frozen && "frozen",
     entry.served === false && "not served",
   ];
   const audits = [
     activity?.audits && `${activity.disagreements} of ${activity.audits} differ`,
-    activity?.revocations && `revoked ${activity.revocations}×`,
+    activity?.revocations && `suspended ${activity.revocations}×`,
   ];
   const cells = [
     error ?? (question ? asText(question.instructions ?? question.criteria).slice(0, 160) : key),

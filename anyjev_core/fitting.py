@@ -1,0 +1,71 @@
+"""What states without labels teach: the prior, the offsets, and a shortcut's threshold."""
+
+import numpy as np
+
+from anyjev_core.certificate import DEFAULT_EPSILON, certify
+from anyjev_core.prior import PriorStrength, auto_alpha, fit_prior
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Reference, Shortcut
+from anyjev_core.readout import Floats
+from anyjev_core.samples import FIT_STATES, Counted
+from anyjev_core.stages import walk
+from anyjev_core.stopping import DEFAULT_RULE, Rule, fit_offsets
+from anyjev_core.trace import Trace
+
+LEAST_SAVING = 0.1
+"""A shortcut takes more round trips than a full read, so one that saves less than this share is slower."""
+
+
+def fit(
+    trace: Trace, rule: Rule = DEFAULT_RULE, prior_strength: PriorStrength = "auto", epsilon: float = DEFAULT_EPSILON
+) -> Profile:
+    """A reference, and a shortcut that still needs its threshold.
+
+    A noul's callers threshold its probability, which a certificate does not cover, so only a choice has one.
+    """
+    offsets = fit_offsets(trace.logprobs).tolist() if rule == "shrinking" else None
+    return Profile(
+        key=trace.key,
+        identity=trace.identity,
+        question=trace.question,
+        rotations=trace.rotations,
+        reference=reference_with(fit_prior(trace.logprobs), len(trace), trace, prior_strength),
+        shortcut=Shortcut(rule=rule, offsets=offsets, epsilon=epsilon) if trace.question.type == "choice" else None,
+    )
+
+
+def reference_with(prior: Floats, states: float, like: Trace, prior_strength: PriorStrength) -> Reference:
+    if prior_strength != "auto":
+        alpha = prior_strength
+    else:
+        # A prior from few states is mostly noise about which labels happened to come up.
+        alpha = auto_alpha(like.question.type, prior) if states >= FIT_STATES else 0.0
+    source = "auto" if prior_strength == "auto" else "fixed"
+    return Reference(layout=like.layout, prior=prior.tolist(), alpha=alpha, alpha_source=source, states=states)
+
+
+def certified(profile: Profile, sample: Counted, delta: float, share: float = 1) -> Profile | None:
+    """The profile with the cheapest threshold that `sample` supports and that keeps its gate, if that saves enough.
+
+    The profile must not be fitted on the sample.
+    """
+    if (shortcut := profile.shortcut) is None or not sample.states:
+        return None
+    stages = profile.stages()
+    walked = walk(stages, sample.trace.readings)
+    found = certify(walked, sample.counts, shortcut.epsilon, delta, share)
+    if found and (gated := shortcut.gated_from(found[0])):
+        found = certify(walked, sample.counts, shortcut.epsilon, delta, share, floor=gated * (1 - 1e-9))
+        found = (gated, found[1]) if found else None
+    elif profile.reference.label_fit and profile.reference.label_fit.error_gate:
+        return None
+    if found is None or found[1].mean_rotations > (1 - LEAST_SAVING) * stages[-1].costs.sum():
+        return None
+    mix = np.bincount(walked.scores[:, -1].argmax(axis=-1), sample.counts[0], len(sample.trace.options)).astype(int)
+    shortcut = shortcut.but(state="active", threshold=found[0], certificate=found[1], mix=tuple(mix.tolist()))
+    return profile.but(shortcut=shortcut)
+
+
+def suspended(profile: Profile) -> Profile:
+    """Without its shortcut's claim. The reference and its label fit go on."""
+    return profile.but(shortcut=profile.active.but(state="suspended")) if profile.active else profile

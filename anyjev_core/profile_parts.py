@@ -1,0 +1,122 @@
+"""What a profile is made of: a reference, perhaps a shortcut to it, their label fits, and how far learning has got."""
+
+import hashlib
+import json
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from anyjev_core.certificate import DEFAULT_EPSILON, Certificate, Rate
+from anyjev_core.gates import ErrorGate, MissGate
+from anyjev_core.identity import DEFAULT_LAYOUT, Layout
+from anyjev_core.prior import Alpha
+from anyjev_core.stopping import DEFAULT_RULE, Rule
+
+Author = Literal["person", "traffic"]
+AlphaSource = Literal["auto", "fixed", "labels"]
+Prior = tuple[Annotated[float, Field(gt=0, le=1)], ...]
+Offsets = tuple[tuple[Annotated[float, Field(ge=-1000, le=1000)], ...], ...]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+def basis_of(*parts: object) -> str:
+    """A hash of all that shapes some scores, by which a label fit is tied to them."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+class LabelFit(Part):
+    """What labels taught about the probabilities of one way of reading."""
+
+    basis: str
+    temperature: float | None = Field(default=None, ge=1e-3)
+    error_gate: ErrorGate | None = None
+    miss_gate: MissGate | None = None
+
+    def without_gates(self) -> "LabelFit | None":
+        return LabelFit(basis=self.basis, temperature=self.temperature) if self.temperature else None
+
+
+def temperature_of(fit: LabelFit | None) -> float:
+    return (fit and fit.temperature) or 1.0
+
+
+class Rung(Part):
+    """A shortcut's label fit at one threshold."""
+
+    threshold: float = Field(gt=0)
+    label_fit: LabelFit
+
+
+class Reference(Part):
+    """The best answer that is known, with no early exit: the full read, with its prior divided out."""
+
+    kind: Literal["rotations"] = "rotations"
+    fitted_by: Author = "person"
+    """Traffic may fit again only what traffic fitted."""
+    layout: Layout = DEFAULT_LAYOUT
+    prior: Prior
+    alpha: Alpha
+    alpha_source: AlphaSource
+    states: float = Field(ge=0)
+    """How many states' worth the prior rests on."""
+    label_fit: LabelFit | None = None
+
+
+class Shortcut(Part):
+    """An early exit from the rotations."""
+
+    state: Literal["pending", "active", "suspended"] = "pending"
+    """Only an active one is served. A suspended one shows the certificate that it had."""
+    rule: Rule = DEFAULT_RULE
+    offsets: Offsets | None = None
+    """A row for each rotation."""
+    epsilon: Rate = DEFAULT_EPSILON
+    """What its next certificate is to promise."""
+    threshold: float | None = Field(default=None, gt=0)
+    certificate: Certificate | None = None
+    mix: tuple[Annotated[int, Field(ge=0)], ...] | None = None
+    """How often each option was chosen in the certificate's sample. Format 1 did not keep it."""
+    since: int | None = None
+    """The version that it replaced when it became active. Audits count from there."""
+    rungs: tuple[Rung, ...] = ()
+    """For several thresholds, so that traffic can move it without new labels."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.threshold is None) != (self.certificate is None):
+            raise ValueError("a threshold and its certificate come together")
+        if self.state == "active" and self.threshold is None:
+            raise ValueError("an active shortcut needs a threshold and its certificate")
+        return self
+
+    @property
+    def label_fit(self) -> LabelFit | None:
+        """A gate holds at its own threshold alone. A temperature promises nothing, so the nearest one will do."""
+        if not (self.rungs and (threshold := self.threshold)):
+            return None
+        nearest = min(self.rungs, key=lambda rung: abs(math.log(rung.threshold / threshold)))
+        return nearest.label_fit if nearest.threshold == threshold else nearest.label_fit.without_gates()
+
+    def gated_from(self, threshold: float) -> float | None:
+        """The lowest threshold from this one up that has a gate."""
+        gated = (rung.threshold for rung in self.rungs if rung.label_fit.error_gate)
+        return min((found for found in gated if found >= threshold * (1 - 1e-9)), default=None)
+
+
+class Learning(Part):
+    """What traffic is to teach next."""
+
+    step: Literal["fit", "look"]
+    looks: int = Field(default=0, ge=0, le=32)
+    """At a threshold, so far."""
+    spent: int = Field(default=0, ge=0)
+    """This many of the stored samples have been used, and do not count again."""
+    settings: str = ""
+    """Those under which traffic fitted the reference."""

@@ -1,0 +1,57 @@
+"""What a profile's versions hold, and what a new one replaces."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from anyjev_cluster.reports.tables import percent, table
+from anyjev_core.identity import DEFAULT_LAYOUT
+from anyjev_core.messages import ProfileEntry, ProfileVersion
+from anyjev_core.profile import Profile
+
+
+def earnings(profile: Profile) -> dict[str, str]:
+    """What it serves beyond a full read with a prior: each thing's name, and the thing in words."""
+    found, fit, layout = {}, profile.served_fit, profile.reference.layout
+    if layout != DEFAULT_LAYOUT:
+        found[f"{layout} layout"] = f"the {layout} layout"
+    if profile.active and (certificate := profile.active.certificate):
+        found["shortcut"] = f"a shortcut at {percent(certificate.epsilon)} ({certificate.mean_rotations:.1f} rotations)"
+    if fit and fit.temperature:
+        found["temperature"] = f"a temperature of {fit.temperature:.2f}"
+    if fit and fit.error_gate:
+        found["gate"] = f"a gate at {percent(fit.error_gate.max_error)}"
+    if fit and fit.miss_gate:
+        found["miss gate"] = f"a miss gate at {percent(fit.miss_gate.max_miss)}"
+    return found
+
+
+def describe_publication(entry: ProfileEntry, before: ProfileEntry | None) -> Iterator[str]:
+    unused = " The cluster's model or settings differ, so it does not apply as it is." if entry.served is False else ""
+    yield f"Published version {entry.version} of {entry.key}.{unused}"
+    if before and (old := before.whole_profile) and (new := entry.whole_profile):
+        yield f"It replaces version {before.version}, from {_author(old)}, which had {_contents(old)}."
+        if lost := [name for name in earnings(old) if name not in earnings(new)]:
+            yield f"The new version has no {' and no '.join(lost)}."
+        yield f"`anyjev-cluster profiles rollback {entry.key[:8]} --to {before.version}` goes back."
+
+
+def describe_history(versions: Sequence[ProfileVersion]) -> Iterator[str]:
+    def row(version: ProfileVersion) -> list[str]:
+        profile, at = version.profile, version.published_at
+        return [
+            f"{version.version}{' (current)' if version.current else ''}",
+            f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC" if at else "-",
+            _author(profile) if profile else "-",
+            _contents(profile) if profile else "-",
+            (profile.change if profile else version.error) or "-",
+        ]
+
+    yield from table(["version", "published", "by", "serves", "change"], map(row, versions))
+
+
+def _author(profile: Profile) -> str:
+    return "a person" if profile.published_by == "person" else "traffic"
+
+
+def _contents(profile: Profile) -> str:
+    return ", ".join(earnings(profile).values()) or "the full read alone"

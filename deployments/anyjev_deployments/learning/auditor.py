@@ -1,0 +1,91 @@
+"""Reads the reference for a random few of the answers that claimed a bound."""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from anyjev_core.stages import Readings
+from anyjev_deployments.routing.decision import Decided, Decision
+from anyjev_deployments.routing.loop import Exits, StepReader, run
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.shards import Terms
+
+_STATES_AT_ONCE = 256
+_REMEMBERED_STATES = 65_536
+_REMEMBERED_QUESTIONS = 2048
+# An audit that cannot be read adds 8 to a question's debt, and a reference that is read takes 1 off. So four
+# failures close together pause its shortcut, and eight good reads end the pause.
+_UNREAD, _PAUSING_DEBT, _MOST_DEBT = 8, 25, 32
+
+
+class Audited(NamedTuple):
+    state: str
+    disagreed: bool
+    new: bool
+    """This router has not audited the state before, since the shortcut became active."""
+    readings: Readings
+    """Of this state alone."""
+
+
+class Auditor:
+    def __init__(self, rate: float, telemetry: Telemetry, tell: Callable[[Decision, Audited], None]) -> None:
+        self._rate = rate
+        self._telemetry = telemetry
+        self._tell = tell
+        self._debts: LRUCache[str, int] = LRUCache(_REMEMBERED_QUESTIONS)
+        self._audited: LRUCache[int, None] = LRUCache(_REMEMBERED_STATES)
+        self.running: dict[asyncio.Task[None], int] = {}
+
+    def pauses(self, key: str) -> bool:
+        """Whether too many of the question's audits cannot be read for its claim to be under test."""
+        return self._debts.get(key, 0) >= _PAUSING_DEBT
+
+    def was_read(self, key: str, references: int) -> None:
+        if references and (debt := self._debts.pop(key, 0) - references) > 0:
+            self._debts[key] = debt
+
+    def draw(self, decided: Decided, claimed: Sequence[int]) -> None:
+        if not (drawn := [state for state in claimed if random.random() < self._rate]):
+            return
+        room = max(0, _STATES_AT_ONCE - sum(self.running.values()))
+        if len(drawn) > room:
+            self._count(decided.decision, "shed", len(drawn) - room)
+            drawn = sorted(random.sample(drawn, room))
+        if drawn:
+            readers = {name: reader.part(drawn, Terms("batch")) for name, reader in decided.readers.items()}
+            served = [(decided.states[state], int(decided.exits.scores[state].argmax())) for state in drawn]
+            task = asyncio.create_task(self._audit(decided.decision, served, readers))
+            self.running[task] = len(drawn)
+            task.add_done_callback(self.running.pop)
+
+    async def close(self, seconds: float) -> None:
+        if self.running:
+            await asyncio.wait(self.running, timeout=seconds)
+        for task in self.running:
+            task.cancel()
+        await asyncio.gather(*self.running, return_exceptions=True)
+
+    async def _audit(
+        self, decision: Decision, served: Sequence[tuple[str, int]], readers: Mapping[str, StepReader]
+    ) -> None:
+        reference, shortcut = decision.plan.reference, decision.shortcut
+        exits = Exits.pending(reference, len(served), len(decision.subject.question.options))
+        await run(reference, readers, exits.answered, exits)
+        for place, (state, choice) in enumerate(served):
+            if place in exits.errors:
+                self._debts[decision.key] = min(_MOST_DEBT, self._debts.get(decision.key, 0) + _UNREAD)
+                self._count(decision, "failed")
+                continue
+            self.was_read(decision.key, 1)
+            disagreed = bool(exits.scores[place].argmax() != choice)
+            name = hash((decision.key, shortcut and shortcut.since, state))
+            new, self._audited[name] = name not in self._audited, None
+            readings = {stage.name: readers[stage.name].values[place] for stage in reference.stages}
+            self._tell(decision, Audited(state, disagreed, new, readings))
+            self._count(decision, "disagreed" if disagreed else "agreed")
+
+    def _count(self, decision: Decision, result: str, audits: int = 1) -> None:
+        self._telemetry.count("audits", audits, model=decision.subject.identity.model, result=result)
