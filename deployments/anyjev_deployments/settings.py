@@ -15,6 +15,7 @@ from anyjev_core.stopping import DEFAULT_RULE, Rule
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 BUILT_IN_ENGINES = ("auto", "vllm", "torch")
+_WAY_TO_REDIS = ("redis_url", "redis_password")
 
 
 class Section(BaseModel):
@@ -84,10 +85,13 @@ class StoreSettings(Section):
     timeout_s: float = Field(default=0.5, gt=0)
     max_stale_s: float = Field(default=3600, ge=0)
 
-    def with_environment(self) -> Self:
-        """With ANYJEV_REDIS_URL and ANYJEV_REDIS_PASSWORD in place of what is not set."""
-        found = {name: os.environ.get(f"ANYJEV_{name.upper()}") for name in ("redis_url", "redis_password")}
-        return self.model_copy(update={n: SecretStr(v) for n, v in found.items() if v and not getattr(self, n)})
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls.model_validate({name: os.environ.get(f"ANYJEV_{name.upper()}") or None for name in _WAY_TO_REDIS})
+
+    def or_else(self, other: "StoreSettings") -> Self:
+        """With the other's Redis URL and password in place of those that are not set."""
+        return self.model_copy(update={name: getattr(self, name) or getattr(other, name) for name in _WAY_TO_REDIS})
 
 
 class Limits(Section):

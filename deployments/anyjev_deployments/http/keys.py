@@ -23,9 +23,6 @@ class Keys:
 
         return cls(hashes("ANYJEV_API_KEYS"), hashes("ANYJEV_ADMIN_KEYS"))
 
-    def __or__(self, other: "Keys") -> "Keys":
-        return Keys(self.users | other.users, self.admins | other.admins)
-
     def __bool__(self) -> bool:
         return bool(self.users or self.admins)
 

@@ -9,7 +9,7 @@ from ray import serve
 from ray.serve import Application
 
 from anyjev_core.errors import SetupError
-from anyjev_deployments.http.keys import Keys
+from anyjev_deployments.serve.credentials import Credentials
 from anyjev_deployments.serve.placement import NamedReplicaRouter
 from anyjev_deployments.serve.replica import Replica
 from anyjev_deployments.serve.router import Router
@@ -24,9 +24,9 @@ _TARGET_TOKENS = 16_384  # two full steps of a GPU engine
 
 
 def application(settings: Settings) -> Application:
-    # The routers may run where the environment of whoever deploys them does not reach.
-    settings = settings.model_copy(update={"store": settings.store.with_environment()})
-    if not settings.store.redis_url and ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1:
+    credentials = Credentials.from_environment()
+    has_redis = settings.store.or_else(credentials.store).redis_url
+    if not has_redis and ray.is_initialized() and sum(node["Alive"] for node in ray.nodes()) > 1:
         raise SetupError("a Ray cluster of several nodes needs Redis: give --redis-url or store.redis_url")
     router = serve.deployment(
         name="router",
@@ -36,7 +36,7 @@ def application(settings: Settings) -> Application:
         ray_actor_options={"num_cpus": 0, "resources": settings.router_resources},
         logging_config=_QUIET,
     )
-    return router(Router).bind(settings, Keys.from_environment(), [_replicas(model) for model in settings.models])
+    return router(Router).bind(settings, credentials, [_replicas(model) for model in settings.models])
 
 
 def replica_deployment_name(model: ModelSettings) -> str:

@@ -10,8 +10,8 @@ from ray.serve.handle import DeploymentHandle
 
 from anyjev_core.errors import SetupError
 from anyjev_deployments.http.app import make_app
-from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.ingress import FetchOnlyTheBody
+from anyjev_deployments.serve.credentials import Credentials
 from anyjev_deployments.serve.metrics import export
 from anyjev_deployments.serve.reader import ServeReader
 from anyjev_deployments.service import Service
@@ -22,12 +22,14 @@ from anyjev_deployments.store import open_store
 @serve.ingress()
 class Router:
     async def __init__(  # type: ignore[misc]  # Serve awaits it.
-        self, settings: Settings, keys: Keys, replicas: Sequence[DeploymentHandle[Any]]
+        self, settings: Settings, built_with: Credentials, replicas: Sequence[DeploymentHandle[Any]]
     ) -> None:
-        self._keys = keys | Keys.from_environment()
+        credentials = Credentials.from_environment().or_else(built_with)
+        self._keys = credentials.keys
         if settings.require_keys and not self._keys:
             raise SetupError("the config has require_keys, and ANYJEV_API_KEYS is not set")
-        self._service = Service(settings, list(map(ServeReader, replicas)), open_store(settings.store))
+        store = open_store(settings.store.or_else(credentials.store))
+        self._service = Service(settings, list(map(ServeReader, replicas)), store)
         self._exporter = asyncio.create_task(export(self._service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -8,7 +8,7 @@ from anyjev_deployments.store.sqlite_store import SqliteStore
 
 def open_store(settings: StoreSettings) -> Store:
     """Connects on first use, so a router can start while its store is down."""
-    settings = settings.with_environment()
+    settings = settings.or_else(StoreSettings.from_environment())
     if url := settings.redis_url:
         password = settings.redis_password
         return RedisStore(url.get_secret_value(), password.get_secret_value() if password else None)
