@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from anyjev_core.canonical import state_text
 from anyjev_core.errors import AnyJevError, DeadlineError, OverloadedError, UnavailableError
@@ -30,9 +30,10 @@ from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.routing.validation import Batch, batch_of, encode, parse
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.shards import Terms
-from anyjev_deployments.store.base import Store
+from anyjev_deployments.store.base import FULL_SHARE, Store, UnwritableError
 
 T = TypeVar("T")
+StoreState = Literal["ok", "unreachable", "unwritable"]
 
 
 class Service:
@@ -72,16 +73,21 @@ class Service:
     async def trace(self, request: TraceRequest) -> TraceResponse:
         return await self._bounded(lambda terms: self._decider.trace(request, terms), "batch")
 
-    async def store_answers(self) -> bool:
+    async def store_state(self) -> StoreState:
         try:
-            await asyncio.wait_for(self.store.ping(), self.settings.store.timeout_s)
+            share = await asyncio.wait_for(self.store.used_share(), self.settings.store.timeout_s)
+        except UnwritableError:
+            return "unwritable"
         except (UnavailableError, TimeoutError):
-            return False
-        return True
+            return "unreachable"
+        self.telemetry.observe("store_used_share", share)
+        return "unwritable" if share > FULL_SHARE or self.learner.is_refused else "ok"
 
     async def take_stock(self) -> None:
         """Record the gauges."""
-        self.telemetry.observe("store_up", await self.store_answers())
+        state = await self.store_state()
+        self.telemetry.observe("store_up", state != "unreachable")
+        self.telemetry.observe("store_writable", state == "ok")
         for model in self.models.all:
             self.telemetry.observe("queued_tokens", model.dispatcher.queued_tokens, model=model.settings.model)
 

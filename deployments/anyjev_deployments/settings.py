@@ -82,6 +82,7 @@ class StoreSettings(Section):
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
     data_dir: Path = Path("~/.local/share/anyjev-cluster")
+    max_mib: int | None = Field(default=None, ge=1)
     timeout_s: float = Field(default=0.5, gt=0)
     max_stale_s: float = Field(default=3600, ge=0)
 

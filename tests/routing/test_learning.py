@@ -193,7 +193,7 @@ async def test_without_redis_a_router_answers_says_so_and_recovers(
     await asyncio.sleep(0.1)
     cached, full = await warm.ask("1", QUESTION), (await cold.ask("1", QUESTION))["x_anyjev"]
     assert cached == expected | {"x_anyjev": expected["x_anyjev"] | {"degraded": True}}
-    assert (full["degraded"], full["rotations_read"], await cold.store_answers()) == (True, 10, False)
+    assert (full["degraded"], full["rotations_read"], await cold.store_state()) == (True, 10, "unreachable")
     assert cold.counted("store_errors", kind="unreachable")
     warm.profiles._max_stale_s = 0
     assert (await warm.ask("1", QUESTION))["x_anyjev"] == full

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.local import body, replaying
+from support.servers import free_port
 from support.synthetic import choice, saved, simulated_trace
 from support.traffic import false_claims, only_entry, publish, send, stream
 
@@ -252,3 +253,32 @@ def test_without_drift_hardly_any_decision_is_served_without_the_shortcut(massiv
     print(f"{tally['suspensions']} suspensions; {tally['without'] / decisions:.4%} served without the shortcut")
     assert tally["without"] < 0.01 * decisions
     assert profile.learning.looks >= 1
+
+
+@pytest.mark.parametrize("fault", ["read-only", "full", "down"])
+async def test_failed_audits_stop_the_shortcut_while_the_store_cannot_be_written(
+    start_router, redis_server, simulated, simulated_path, gated, fault
+):
+    router = await start_router({"redis_url": redis_server.url}, model=replaying(simulated_path), learning=AUDIT_ALL)
+    await publish(router, gated)
+    await send(router, QUESTION, range(10))
+    harm, mend = {
+        "read-only": ([f"REPLICAOF 127.0.0.1 {free_port()}"], ["REPLICAOF NO ONE"]),
+        "full": (["CONFIG SET maxmemory 1"], ["CONFIG SET maxmemory 0"]),
+        "down": ([], []),
+    }[fault]
+    redis_server.client.execute_command(*harm) if harm else redis_server.kill()
+    if fault == "down":
+        known = router.profiles._present[gated.key]
+        router.profiles._present[gated.key] = replace(known, asked_at=known.asked_at - 10)
+    bounds = []
+    for row in np.resize(np.flatnonzero(differing(simulated, gated)), 12):
+        bounds.append((await router.ask(str(row), QUESTION))["x_anyjev"]["disagreement_bound"])
+        await asyncio.sleep(0.01)
+    assert (bounds[0], bounds[-1]) == (0.01, None)
+    assert await router.store_state() == (kind := "unwritable" if harm else "unreachable")
+    redis_server.client.execute_command(*mend) if mend else redis_server.start()
+    await router.settled()
+    assert router.counted("store_errors", kind=kind)
+    assert ((await only_entry(router)).stage, await router.store_state()) == ("revoked", "ok")
+    assert not router.learner.pauses(gated.key)

@@ -66,20 +66,6 @@ async def test_a_full_sample_takes_no_new_state_and_still_counts_repeats(stores)
     assert await stores[1].samples("k") == [(b"a", 4), (b"b", 4)]
 
 
-async def test_samples_are_dropped_only_at_the_version_that_was_seen(stores):
-    one, two = stores
-    await one.note("k", b"p", 0, {b"a": Sample(b"1", 5)}, 9e9)
-    version = await one.publish("k", b"x", None, drop_samples=False)
-    assert [await two.drop_samples("k", stale) for stale in (None, version + 1)] == [False, False]
-    assert await one.samples("k") == [(b"1", 5)]
-    assert await two.drop_samples("k", version)
-    assert await one.read(["k"]) == [Entry("k", b"x", version, progress=b"p", revision=1)]
-    await one.note("k", b"p", 1, {b"a": Sample(b"2", 1)}, 9e9)
-    assert await one.samples("k") == [(b"2", 1)]
-    assert await two.drop_samples("other", None)
-    assert await keys(one) == ["k"]
-
-
 async def test_every_publish_is_in_the_history_once(stores):
     one, two = stores
     assert await one.history("k") == []

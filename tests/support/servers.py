@@ -64,6 +64,31 @@ class Redis:
         self.process.wait()
 
 
+class Sentinel:
+    PASSWORD = "sentinel-secret-5"
+
+    def __init__(self, folder, primary):
+        self.port = free_port()
+        (folder / "sentinel.conf").write_text(
+            f"bind 127.0.0.1\nport {self.port}\ndir {folder}\nrequirepass {self.PASSWORD}\n"
+            f"sentinel monitor profiles 127.0.0.1 {primary.port} 1\nsentinel auth-pass profiles {primary.PASSWORD}\n"
+            "sentinel down-after-milliseconds profiles 1200\nsentinel failover-timeout profiles 2000\n"
+        )
+        command = [program("redis-server"), folder / "sentinel.conf", "--sentinel"]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        self.client = redis.Redis("127.0.0.1", self.port, password=self.PASSWORD)
+        sentinels = f"127.0.0.1:{free_port()},127.0.0.1:{self.port}"  # The first is down.
+        self.url = f"redis+sentinel://:{primary.PASSWORD}@{sentinels}/profiles?sentinel_password={self.PASSWORD}"
+
+        def knows_a_replica():
+            with suppress(redis.RedisError):
+                return any(one["master-link-status"] == "ok" for one in self.client.sentinel_slaves("profiles"))
+
+        eventually(knows_a_replica)
+
+    kill = Redis.kill
+
+
 class Served:
     """`anyjev-cluster serve`, from start to its ready line."""
 

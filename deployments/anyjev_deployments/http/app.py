@@ -33,14 +33,14 @@ from anyjev_deployments.http.model_list import ModelList, model_list
 from anyjev_deployments.http.request_id import RequestId
 from anyjev_deployments.http.routes import Call, Routes
 from anyjev_deployments.routing.validation import parse_batch
-from anyjev_deployments.service import Service
+from anyjev_deployments.service import Service, StoreState
 
 _READING = (400, 502, 503, 504, 529)
 
 
 class Health(Record):
     status: Literal["ok", "degraded"]
-    store: Literal["ok", "unreachable"]
+    store: StoreState
 
 
 def make_app(service: Service, keys: Keys) -> FastAPI:
@@ -131,9 +131,8 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
     @route("GET", "/healthz", gives=Health, access="open")
     async def health(call: Call) -> Health:
         """Answers while the router runs. Without its store it still decides, and says `degraded`."""
-        if await service.store_answers():
-            return Health(status="ok", store="ok")
-        return Health(status="degraded", store="unreachable")
+        store = await service.store_state()
+        return Health(status="ok" if store == "ok" else "degraded", store=store)
 
     @route("GET", "/readyz", gives=Health, errors=(503,), access="open")
     async def readiness(call: Call) -> Health:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
 from anyjev_core.stages import Readings
 from anyjev_deployments.routing.decision import Decided, Decision
 from anyjev_deployments.routing.loop import Exits, StepReader, run
@@ -37,11 +38,19 @@ class Auditor:
         self._tell = tell
         self._debts: LRUCache[str, int] = LRUCache(_REMEMBERED_QUESTIONS)
         self._audited: LRUCache[int, None] = LRUCache(_REMEMBERED_STATES)
+        self._own_evidence: LRUCache[str, tuple[int | None, Sums]] = LRUCache(_REMEMBERED_QUESTIONS)
+        self._alarmed: set[str] = set()
         self.running: dict[asyncio.Task[None], int] = {}
 
     def pauses(self, key: str) -> bool:
-        """Whether too many of the question's audits cannot be read for its claim to be under test."""
-        return self._debts.get(key, 0) >= _PAUSING_DEBT
+        """Whether too many of its audits cannot be read, or they refute its claim and the store has yet to hear."""
+        return key in self._alarmed or self._debts.get(key, 0) >= _PAUSING_DEBT
+
+    def was_recorded(self, key: str) -> None:
+        """The store has all of the question's audits, and judges them together with those of other routers."""
+        if key in self._alarmed:
+            self._alarmed.remove(key)
+            self._own_evidence.pop(key, None)
 
     def was_read(self, key: str, references: int) -> None:
         if references and (debt := self._debts.pop(key, 0) - references) > 0:
@@ -84,8 +93,17 @@ class Auditor:
             name = hash((decision.key, shortcut and shortcut.since, state))
             new, self._audited[name] = name not in self._audited, None
             readings = {stage.name: readers[stage.name].values[place] for stage in reference.stages}
+            self._weigh(decision, disagreed)
             self._tell(decision, Audited(state, disagreed, new, readings))
             self._count(decision, "disagreed" if disagreed else "agreed")
+
+    def _weigh(self, decision: Decision, disagreed: bool) -> None:
+        if (shortcut := decision.shortcut) and shortcut.certificate:
+            since, sums = self._own_evidence.get(decision.key, (None, NO_SUMS))
+            sums = weigh(sums if since == shortcut.since else NO_SUMS, disagreed, shortcut.certificate.epsilon)
+            self._own_evidence[decision.key] = (shortcut.since, sums)
+            if evidence(sums) >= ALARM:
+                self._alarmed.add(decision.key)
 
     def _count(self, decision: Decision, result: str, audits: int = 1) -> None:
         self._telemetry.count("audits", audits, model=decision.subject.identity.model, result=result)

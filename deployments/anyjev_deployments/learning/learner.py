@@ -17,7 +17,7 @@ from anyjev_deployments.learning.teacher import Teacher
 from anyjev_deployments.routing.decision import Decided, Decision
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import LearningSettings
-from anyjev_deployments.store.base import Sample, Store
+from anyjev_deployments.store.base import Sample, Store, UnwritableError
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class Learner:
         self._sealed: dict[str, Batch] = {}  # on their way, and unchanged until the store has them
         self._buffered_bytes = 0
         self._worker: asyncio.Task[None] | None = None
+        self.is_refused = False
+        """The store would not take the latest batches."""
 
     def pauses(self, key: str) -> bool:
         return self._auditor.pauses(key)
@@ -50,7 +52,9 @@ class Learner:
         claimed = answered[decided.claimed[answered]].tolist()
         if decision.source:
             self._auditor.was_read(decision.key, len(answered) - len(claimed))
-        if not (self._settings.enabled and decision.source and len(answered)) or known.frozen or known.degraded:
+        if not (self._settings.enabled and decision.source and len(answered)) or known.frozen:
+            return
+        if known.degraded and shortcut is None:  # A claim is audited even while the store is away.
             return
         if (batch := self._batch(decision)) is None:
             return
@@ -114,8 +118,10 @@ class Learner:
                     self._sealed[key] = self._open.pop(key)
             try:
                 await self._hand_over()
-            except UnavailableError:
-                self._telemetry.count("store_errors", kind="unreachable")
+                self.is_refused = False
+            except UnavailableError as error:
+                self.is_refused = isinstance(error, UnwritableError)
+                self._telemetry.count("store_errors", kind="unwritable" if self.is_refused else "unreachable")
                 await asyncio.sleep(1)
 
     async def _hand_over(self) -> None:
@@ -131,6 +137,8 @@ class Learner:
             except Exception:
                 log.exception("a batch for question %s was dropped", key)
             del self._sealed[key]
+            if not (key in self._open and self._open[key].audits):
+                self._auditor.was_recorded(key)
             self._buffered_bytes -= sum(map(_size, batch.samples.values()))
         await self._sweep()
 

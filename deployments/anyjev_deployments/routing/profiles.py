@@ -83,7 +83,7 @@ class ProfileCache:
     def _usable(self, known: Known, age: float) -> Known:
         if age <= _EXPIRE_S:
             return known
-        # Its shortcut may have been suspended meanwhile, and nobody is auditing it.
+        # Its shortcut may have been suspended meanwhile.
         return replace(known if age <= self._max_stale_s else Known(stored=known.stored), degraded=True)
 
     def learn(self, entry: Entry, asked_at: float) -> Known:

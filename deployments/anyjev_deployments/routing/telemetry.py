@@ -32,6 +32,8 @@ METRICS = {
     "replicas_lost": Metric("counter", "Calls whose replica died or could not be reached"),
     "store_errors": Metric("counter", "Failed store operations and unreadable records", ("kind",)),
     "store_up": Metric("gauge", "1 if the router reaches its store", ()),
+    "store_writable": Metric("gauge", "1 if the store also takes the router's writes", ()),
+    "store_used_share": Metric("gauge", "The share of its room that the store uses", ()),
 }
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from anyjev_core.errors import SetupError
+from anyjev_core.errors import SetupError, UnavailableError
 from anyjev_deployments.http.app import make_app
 from anyjev_deployments.ingress import FetchOnlyTheBody
 from anyjev_deployments.serve.credentials import Credentials
@@ -17,6 +18,8 @@ from anyjev_deployments.serve.reader import ServeReader
 from anyjev_deployments.service import Service
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store import open_store
+
+_STORE_CHECK_S = 3.0
 
 
 @serve.ingress()
@@ -29,6 +32,8 @@ class Router:
         if settings.require_keys and not self._keys:
             raise SetupError("the config has require_keys, and ANYJEV_API_KEYS is not set")
         store = open_store(settings.store.or_else(credentials.store))
+        with suppress(UnavailableError, TimeoutError):  # It starts without its store, but not with the wrong kind.
+            await asyncio.wait_for(store.ping(), _STORE_CHECK_S)
         self._service = Service(settings, list(map(ServeReader, replicas)), store)
         self._exporter = asyncio.create_task(export(self._service))
 

@@ -5,12 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from anyjev_core.errors import VersionConflictError
+from anyjev_core.errors import UnavailableError, VersionConflictError
 
 # A key's history has room for each kind apart, so that traffic cannot push out what a person published.
 PERSONS_VERSIONS = 10
 TRAFFIC_VERSIONS = 5
 DELETED_HISTORIES = 100
+
+# Shares of the store's room. They are of what it measures, so they hold whatever it stores.
+SWEPT_SHARE = 0.5  # A sweep makes room down to this,
+CROWDED_SHARE = 0.55  # once the store is past this.
+LEARNING_SHARE = 0.6  # Past this it takes no new sample or question from traffic.
+DELETED_SHARE = 0.75  # Past this it keeps no deleted history.
+FULL_SHARE = 0.9  # Past this it refuses whatever would add to it.
+FULL = "the store is full; reset profiles that are not needed, or give it more room"
+
+
+class UnwritableError(UnavailableError):
+    """The store answers, but it is full or read-only."""
 
 
 class Sample(NamedTuple):
@@ -45,7 +57,11 @@ class Entry:
 class Store(Protocol):
     """Every method raises `UnavailableError` if the store does not answer."""
 
-    async def ping(self) -> None: ...
+    async def ping(self) -> None:
+        """Raises `SetupError` if the server is of a kind that cannot be the store."""
+
+    async def used_share(self) -> float:
+        """Of its room, or 0 if that has no bound. Raises `UnwritableError` if it is read-only."""
 
     async def read(self, keys: Sequence[str]) -> list[Entry]:
         """One entry for each key; an empty one where nothing is stored."""
@@ -86,17 +102,18 @@ class Store(Protocol):
         """If `progress` is still at `revision`, replace it, add the samples, and put off the entry's expiry.
 
         `samples` is by state hash. A state that is already held has its rows added, and a new one is appended
-        while fewer than `most` are held.
+        while fewer than `most` are held. Past `LEARNING_SHARE`, new states and entries are left out.
         """
 
     async def samples(self, key: str) -> list[Sample]:
         """In the order in which their states first came."""
 
-    async def drop_samples(self, key: str, version: int | None) -> bool:
-        """Drop them if the profile is still at `version`, and say whether it was."""
-
     async def sweep(self, now: float, most: int) -> None:
-        """Delete the entries that have expired, then those next to expire until `most` are left."""
+        """Delete the entries that have expired, then those next to expire until `most` are left.
+
+        Past `CROWDED_SHARE`, drop samples, and then expiring entries that have no profile. Those that were last
+        used on an earlier day go first, and then those with the fewest samples, so that some questions finish.
+        """
 
     async def lease(self, key: str, version: int | None, seconds: float) -> bool:
         """The right to work out what follows `version`. One caller gets it for that many seconds."""

@@ -3,30 +3,30 @@
 import secrets
 import sys
 import time
-from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from redis import RedisError
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.commands.core import AsyncScript
 
-from anyjev_core.errors import SetupError, UnavailableError
+from anyjev_core.errors import SetupError
 from anyjev_deployments.store.base import (
+    CROWDED_SHARE,
     DELETED_HISTORIES,
+    DELETED_SHARE,
+    FULL,
+    FULL_SHARE,
+    LEARNING_SHARE,
     PERSONS_VERSIONS,
+    SWEPT_SHARE,
     TRAFFIC_VERSIONS,
     Entry,
     Sample,
     Version,
     conflict,
 )
-
-T = TypeVar("T")
+from anyjev_deployments.store.redis_connection import RedisConnection
 
 _PREFIX = "anyjev:1:"  # The number is the format of the keys below.
-_TIMEOUT_S = 5.0
 
 # entry:KEY is a hash, samples:KEY a list, and seen:KEY the set of those samples' state hashes. `index`
 # sorts all keys by name, and `expiry` those that can expire by their time. deleted:KEY is the history of a
@@ -41,7 +41,7 @@ local key = ARGV[1]
 local entry = P .. 'entry:' .. key
 local samples, seen = P .. 'samples:' .. key, P .. 'seen:' .. key
 local function delete(k)
-  redis.call('UNLINK', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
+  redis.call('DEL', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
   redis.call('ZREM', P .. 'expiry', k)
   return redis.call('ZREM', P .. 'index', k)
 end
@@ -55,15 +55,34 @@ local function list(expires_at)
     redis.call('ZADD', P .. 'expiry', held[3] or 0, key)
   end
 end
-local function forget_repeats()
-  for _, field in ipairs(redis.call('HKEYS', entry)) do
-    if field:find('^at:') or field:find('^repeats:') then redis.call('HDEL', entry, field) end
+local function forget_repeats(k)
+  for _, field in ipairs(redis.call('HKEYS', P .. 'entry:' .. k)) do
+    if field:find('^at:') or field:find('^repeats:') then redis.call('HDEL', P .. 'entry:' .. k, field) end
   end
 end
-local function drop_samples()
-  redis.call('UNLINK', samples, seen)
-  forget_repeats()
+local function drop_samples(k)
+  redis.call('DEL', P .. 'samples:' .. k, P .. 'seen:' .. k)
+  forget_repeats(k)
 end
+local function used_share(more_bytes)
+  if collectgarbage('count') > 512 then collectgarbage() end  -- Redis 8 counts Lua's garbage as used.
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' then return 0 end
+  local room = info:find('maxmemory_policy:allkeys') and 0 or tonumber(info:match('\\nmaxmemory:(%d+)') or 0)
+  if MOST_BYTES > 0 and (room == 0 or MOST_BYTES < room) then room = MOST_BYTES end
+  return room > 0 and (info:match('\\nused_memory:(%d+)') + (more_bytes or 0)) / room or 0
+end
+local function forget_deleted(most)
+  local deleted = P .. 'deleted'
+  while redis.call('LLEN', deleted) > (used_share() > {DELETED_SHARE} and 0 or most) do
+    redis.call('DEL', P .. 'deleted:' .. redis.call('RPOP', deleted))
+  end
+end
+"""
+# It comes before every script that may add to the store. A profile is stored twice, since it is in its history.
+_IF_THERE_IS_ROOM = f"""
+local share = used_share(2 * #ARGV[2])
+if share > {FULL_SHARE} then return redis.error_reply('OOM {FULL}') end
 """
 # A history is a MessagePack list of [version, profile, '1' if a person's, time or ''], newest first.
 _HISTORIES = f"""
@@ -102,7 +121,7 @@ version = redis.call('INCR', P .. 'version')
 local history = cmsgpack.pack(latest({{version, ARGV[2], ARGV[4], ARGV[6]}}, entry_history()))
 redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'history', history)
 if ARGV[4] == '1' then redis.call('HSET', entry, 'keep', 1) end
-if ARGV[5] == '1' then drop_samples() end
+if ARGV[5] == '1' then drop_samples(key) end
 list()
 return {1, version}
 """
@@ -110,23 +129,25 @@ _DELETE = f"""
 if redis.call('HEXISTS', entry, 'profile') == 1 then
   redis.call('SET', P .. 'deleted:' .. key, cmsgpack.pack(whole_history()))
   redis.call('LREM', P .. 'deleted', 0, key)
-  if redis.call('LPUSH', P .. 'deleted', key) > {DELETED_HISTORIES} then
-    redis.call('UNLINK', P .. 'deleted:' .. redis.call('RPOP', P .. 'deleted'))
-  end
+  redis.call('LPUSH', P .. 'deleted', key)
 end
-return delete(key)
+local found = delete(key)
+forget_deleted({DELETED_HISTORIES})
+return found
 """
 _FREEZE = "redis.call('HSET', entry, 'frozen', ARGV[2]) list(ARGV[3])"
 # A sample that came without its position can be found only by its reading. If that differs, its repeats go uncounted.
-_NOTE = """
+_NOTE = f"""
+local learns = share <= {LEARNING_SHARE}
+if not learns and redis.call('EXISTS', entry) == 0 then return 1 end
 if tonumber(redis.call('HGET', entry, 'revision') or 0) ~= tonumber(ARGV[3]) then return 0 end
 redis.call('HSET', entry, 'progress', ARGV[2], 'revision', ARGV[3] + 1)
-if #ARGV > 5 and redis.call('SADD', seen, 'counted') == 1 then forget_repeats() end
+if #ARGV > 5 and redis.call('SADD', seen, 'counted') == 1 then forget_repeats(key) end
 for i = 6, #ARGV, 3 do
   local state, packed, repeats, at = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), nil
   if redis.call('SISMEMBER', seen, state) == 1 then
     at = redis.call('HGET', entry, 'at:' .. state) or redis.call('LPOS', samples, packed) or -1
-  elseif redis.call('LLEN', samples) < tonumber(ARGV[5]) then
+  elseif learns and redis.call('LLEN', samples) < tonumber(ARGV[5]) then
     redis.call('SADD', seen, state)
     at, repeats = redis.call('RPUSH', samples, packed) - 1, repeats - 1
   end
@@ -145,79 +166,93 @@ for i, packed in ipairs(held) do
 end
 return held
 """
-_DROP_SAMPLES = """
-if tonumber(redis.call('HGET', entry, 'version') or 0) ~= tonumber(ARGV[2]) then return 0 end
-drop_samples()
-return 1
-"""
-_SWEEP = """
+# `crowded` says that a sweep lately found nothing more to drop, and spares the next ones the search.
+_SWEEP = f"""
 local expiry = P .. 'expiry'
 local count = math.max(redis.call('ZCOUNT', expiry, '-inf', ARGV[2]), redis.call('ZCARD', expiry) - ARGV[3])
 if count > 0 then
   for _, k in ipairs(redis.call('ZRANGE', expiry, 0, count - 1)) do delete(k) end
 end
+if used_share() <= {CROWDED_SHARE} or redis.call('EXISTS', P .. 'crowded') == 1 then return end
+forget_deleted({DELETED_HISTORIES})
+local held = {{}}
+for i, k in ipairs(redis.call('ZRANGE', P .. 'index', 0, -1)) do
+  local day = math.floor((redis.call('HGET', P .. 'entry:' .. k, 'expires_at') or 0) / 86400)
+  held[i] = {{key = k, day = day, samples = redis.call('LLEN', P .. 'samples:' .. k)}}
+end
+table.sort(held, function(a, b) return a.day < b.day or (a.day == b.day and a.samples < b.samples) end)
+for _, one in ipairs(held) do
+  if one.samples > 0 then
+    drop_samples(one.key)
+    if used_share() <= {SWEPT_SHARE} then return end
+  end
+end
+for _, one in ipairs(held) do
+  if redis.call('ZSCORE', expiry, one.key) and redis.call('HEXISTS', P .. 'entry:' .. one.key, 'profile') == 0 then
+    delete(one.key)
+    if used_share() <= {SWEPT_SHARE} then return end
+  end
+end
+redis.pcall('SET', P .. 'crowded', 1, 'PX', 5000)
 """
+_IS_CLUSTER = "return tostring(redis.pcall('INFO', 'cluster')):find('cluster_enabled:1')"
+# The key is never there, so this writes nothing, and is refused where a write would be.
+_USED_SHARE = "redis.call('SET', P .. 'absent', 1, 'XX') return tostring(used_share())"
 
 
 class RedisStore:
-    def __init__(self, url: str, password: str | None) -> None:
-        try:
-            pool = BlockingConnectionPool.from_url(
-                url,
-                password=password,
-                max_connections=16,
-                timeout=_TIMEOUT_S,
-                socket_timeout=_TIMEOUT_S,
-                socket_connect_timeout=_TIMEOUT_S,
-                retry=Retry(NoBackoff(), 1),  # enough to replace a connection that a restart closed
-            )
-            pool.make_connection()  # opens nothing, but checks the options in the URL's query
-        except (ValueError, TypeError, RedisError):
-            # The library's message can quote the URL, and with it the password.
-            raise SetupError("the Redis URL is not of the form redis[s]://[:PASSWORD@]HOST:PORT/DB") from None
-        self._redis = Redis.from_pool(pool)
+    def __init__(self, url: str, password: str | None, most_bytes: int | None) -> None:
+        self._connection = connection = RedisConnection(url, password)
+        self._redis, self._ask = connection.redis, connection.ask
 
-        def script(source: str) -> AsyncScript:
-            return self._redis.register_script(_PRELUDE + source)
+        def script(source: str, adds: bool = True) -> AsyncScript:
+            parts = (f"local MOST_BYTES = {most_bytes or 0}", _PRELUDE, _IF_THERE_IS_ROOM * adds, source)
+            return self._redis.register_script("".join(parts))
 
-        self._read, self._freeze, self._sweep = map(script, (_READ, _FREEZE, _SWEEP))
-        self._note, self._samples, self._drop_samples = map(script, (_NOTE, _SAMPLES, _DROP_SAMPLES))
-        self._publish, self._history, self._delete = (
-            script(_HISTORIES + source) for source in (_PUBLISH, "return whole_history()", _DELETE)
+        self._note, self._freeze, self._publish = map(script, (_NOTE, _FREEZE, _HISTORIES + _PUBLISH))
+        self._read, self._samples, self._sweep, self._is_cluster, self._used_share = (
+            script(source, adds=False) for source in (_READ, _SAMPLES, _SWEEP, _IS_CLUSTER, _USED_SHARE)
+        )
+        self._history, self._delete = (
+            script(_HISTORIES + source, adds=False) for source in ("return whole_history()", _DELETE)
         )
 
     async def ping(self) -> None:
-        await _ask(self._redis.ping())
+        if await self._ask(self._is_cluster(args=[""])):
+            raise SetupError("Redis Cluster cannot be the store; use one primary, with Sentinel for failover")
+
+    async def used_share(self) -> float:
+        return float(await self._ask(self._used_share(args=[""])))
 
     async def read(self, keys: Sequence[str]) -> list[Entry]:
-        rows = await _ask(self._read(args=keys)) if keys else []
+        rows = await self._ask(self._read(args=keys)) if keys else []
         return [
             Entry(key, profile or None, int(version or 0) or None, frozen == b"1", progress or None, int(rev or 0), n)
             for key, (profile, version, frozen, progress, rev, n) in zip(keys, rows, strict=True)
         ]
 
     async def page(self, after: str, limit: int) -> list[Entry]:
-        keys: Any = await _ask(self._redis.zrangebylex(_PREFIX + "index", f"({after}", "+", 0, limit))
+        keys: Any = await self._ask(self._redis.zrangebylex(_PREFIX + "index", f"({after}", "+", 0, limit))
         return await self.read([key.decode() for key in keys])
 
     async def publish(
         self, key: str, profile: bytes, replaces: int | None, *, keep: bool = True, drop_samples: bool = True
     ) -> int:
         args: list[Any] = [key, profile, replaces or 0, int(keep), int(drop_samples), time.time()]
-        done, version = await _ask(self._publish(args=args))
+        done, version = await self._ask(self._publish(args=args))
         if not done:
             raise conflict(key, replaces, version)
         return int(version)
 
     async def history(self, key: str) -> list[Version]:
-        rows = await _ask(self._history(args=[key]))
+        rows = await self._ask(self._history(args=[key]))
         return [Version(version, profile, float(at) if at else None) for version, profile, _, at in rows]
 
     async def delete(self, key: str) -> bool:
-        return bool(await _ask(self._delete(args=[key])))
+        return bool(await self._ask(self._delete(args=[key])))
 
     async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
-        await _ask(self._freeze(args=[key, int(frozen), expires_at]))
+        await self._ask(self._freeze(args=[key, int(frozen), expires_at]))
 
     async def note(
         self,
@@ -229,31 +264,23 @@ class RedisStore:
         most: int = sys.maxsize,
     ) -> bool:
         parts = (part for state, sample in samples.items() for part in (state, *sample))
-        return bool(await _ask(self._note(args=[key, progress, revision, expires_at, most, *parts])))
+        return bool(await self._ask(self._note(args=[key, progress, revision, expires_at, most, *parts])))
 
     async def samples(self, key: str) -> list[Sample]:
-        return [Sample(*row) for row in await _ask(self._samples(args=[key]))]
-
-    async def drop_samples(self, key: str, version: int | None) -> bool:
-        return bool(await _ask(self._drop_samples(args=[key, version or 0])))
+        return [Sample(*row) for row in await self._ask(self._samples(args=[key]))]
 
     async def sweep(self, now: float, most: int) -> None:
-        await _ask(self._sweep(args=["", now, most]))
+        await self._ask(self._sweep(args=["", now, most]))
 
     async def lease(self, key: str, version: int | None, seconds: float) -> bool:
-        return bool(await _ask(self._redis.set(f"{_PREFIX}lease:{key}:{version}", 1, nx=True, px=int(seconds * 1000))))
+        return bool(
+            await self._ask(self._redis.set(f"{_PREFIX}lease:{key}:{version}", 1, nx=True, px=int(seconds * 1000)))
+        )
 
     async def secret(self) -> bytes:
-        await _ask(self._redis.set(_PREFIX + "secret", secrets.token_bytes(32), nx=True))
-        secret: Any = await _ask(self._redis.get(_PREFIX + "secret"))
+        await self._ask(self._redis.set(_PREFIX + "secret", secrets.token_bytes(32), nx=True))
+        secret: Any = await self._ask(self._redis.get(_PREFIX + "secret"))
         return bytes(secret)
 
     async def close(self) -> None:
-        await self._redis.aclose()
-
-
-async def _ask(command: Awaitable[T]) -> T:
-    try:
-        return await command
-    except (RedisError, OSError) as error:
-        raise UnavailableError(f"cannot use Redis: {error or type(error).__name__}") from None
+        await self._connection.close()

@@ -12,11 +12,18 @@ from typing import Any, TypeVar
 
 from anyjev_core.errors import UnavailableError
 from anyjev_deployments.store.base import (
+    CROWDED_SHARE,
     DELETED_HISTORIES,
+    DELETED_SHARE,
+    FULL,
+    FULL_SHARE,
+    LEARNING_SHARE,
     PERSONS_VERSIONS,
+    SWEPT_SHARE,
     TRAFFIC_VERSIONS,
     Entry,
     Sample,
+    UnwritableError,
     Version,
     conflict,
 )
@@ -25,6 +32,7 @@ T = TypeVar("T")
 Db = sqlite3.Connection
 
 _FORMAT = 2
+_MOST_BYTES = 4 << 30
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS store (id INTEGER PRIMARY KEY CHECK (id = 1), version INTEGER, secret BLOB)",
     """CREATE TABLE IF NOT EXISTS entries (
@@ -53,13 +61,17 @@ _EXPIRING = "FROM entries WHERE NOT keep AND NOT frozen"
 
 
 class SqliteStore:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_bytes: int | None) -> None:
         self._path = path
+        self._most_bytes = most_bytes or _MOST_BYTES
         self._db: Db | None = None
         self._thread = ThreadPoolExecutor(1)
 
     async def ping(self) -> None:
         await self._run(lambda db: db.execute("SELECT version FROM store").fetchall(), write=False)
+
+    async def used_share(self) -> float:
+        return await self._run(self._share, write=False)
 
     async def read(self, keys: Sequence[str]) -> list[Entry]:
         def read(db: Db) -> list[Entry]:
@@ -102,7 +114,7 @@ class SqliteStore:
             _remember(db, key)
             return [Version(*row) for row in db.execute(query, [key])]
 
-        return await self._run(history)
+        return await self._run(history, adds=False)
 
     async def delete(self, key: str) -> bool:
         def delete(db: Db) -> bool:
@@ -110,11 +122,11 @@ class SqliteStore:
                 _remember(db, key)
                 ((last,),) = db.execute("SELECT coalesce(max(deletion), 0) FROM history").fetchall()
                 db.execute("UPDATE history SET deletion = ? WHERE key = ?", [last + 1, key])
-                surplus = "SELECT DISTINCT deletion FROM history ORDER BY deletion DESC LIMIT -1 OFFSET ?"
-                db.execute(f"DELETE FROM history WHERE deletion IN ({surplus})", [DELETED_HISTORIES])
-            return db.execute("DELETE FROM entries WHERE key = ?", [key]).rowcount > 0
+            found = db.execute("DELETE FROM entries WHERE key = ?", [key]).rowcount > 0
+            self._forget_deleted(db)
+            return found
 
-        return await self._run(delete)
+        return await self._run(delete, adds=False)
 
     async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
         def freeze(db: Db) -> None:
@@ -133,6 +145,9 @@ class SqliteStore:
         most: int = sys.maxsize,
     ) -> bool:
         def note(db: Db) -> bool:
+            learns = self._share(db) <= LEARNING_SHARE
+            if not learns and not db.execute("SELECT 1 FROM entries WHERE key = ?", [key]).fetchall():
+                return True
             if not revision:
                 _create(db, key)
             update = db.execute(
@@ -141,7 +156,7 @@ class SqliteStore:
                 [progress, expires_at, key, revision],
             )
             if update.rowcount:
-                _add_samples(db, key, samples, most)
+                _add_samples(db, key, samples, most if learns else 0)
             return update.rowcount > 0
 
         return await self._run(note)
@@ -150,18 +165,23 @@ class SqliteStore:
         query = "SELECT sample, row_count FROM samples WHERE key = ? ORDER BY id"
         return await self._run(lambda db: [Sample(*row) for row in db.execute(query, [key])], write=False)
 
-    async def drop_samples(self, key: str, version: int | None) -> bool:
-        def drop_samples(db: Db) -> bool:
-            if current := _version(db, key) == (version or 0):
-                db.execute("DELETE FROM samples WHERE key = ?", [key])
-            return current
-
-        return await self._run(drop_samples)
-
     async def sweep(self, now: float, most: int) -> None:
         surplus = f"SELECT key {_EXPIRING} ORDER BY expires_at DESC LIMIT -1 OFFSET ?"
-        query = f"DELETE {_EXPIRING} AND (expires_at <= ? OR key IN ({surplus}))"
-        await self._run(lambda db: db.execute(query, [now, most]).rowcount)
+        in_order = """SELECT key FROM entries ORDER BY CAST(expires_at / 86400 AS INTEGER),
+            (SELECT count(*) FROM samples WHERE samples.key = entries.key)"""
+
+        def sweep(db: Db) -> None:
+            db.execute(f"DELETE {_EXPIRING} AND (expires_at <= ? OR key IN ({surplus}))", [now, most])
+            if self._share(db) <= CROWDED_SHARE:
+                return
+            self._forget_deleted(db)
+            keys = db.execute(in_order).fetchall()
+            for drop in ("DELETE FROM samples WHERE key = ?", f"DELETE {_EXPIRING} AND profile IS NULL AND key = ?"):
+                for key in keys:
+                    if db.execute(drop, key).rowcount and self._share(db) <= SWEPT_SHARE:
+                        return
+
+        await self._run(sweep, adds=False)
 
     async def lease(self, key: str, version: int | None, seconds: float) -> bool:
         query = "UPDATE entries SET leased_until = ? WHERE key = ? AND version IS ? AND leased_until <= ?"
@@ -176,17 +196,34 @@ class SqliteStore:
             self._db = None
             await asyncio.get_running_loop().run_in_executor(self._thread, db.close)
 
-    async def _run(self, operation: Callable[[Db], T], write: bool = True) -> T:
+    def _share(self, db: Db) -> float:
+        query = """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        return float(db.execute(query).fetchone()[0] / self._most_bytes)
+
+    def _forget_deleted(self, db: Db) -> None:
+        query = "SELECT DISTINCT deletion FROM history WHERE deletion IS NOT NULL ORDER BY deletion"
+        deletions = db.execute(query).fetchall()
+        for place, deletion in enumerate(deletions):
+            if len(deletions) - place > DELETED_HISTORIES or self._share(db) > DELETED_SHARE:
+                db.execute("DELETE FROM history WHERE deletion = ?", deletion)
+
+    async def _run(self, operation: Callable[[Db], T], write: bool = True, adds: bool = True) -> T:
         def in_transaction() -> T:
             self._db = db = self._db or self._connect()
             with db:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                return operation(db)
+                result = operation(db)
+                if write and adds and self._share(db) > FULL_SHARE:
+                    raise UnwritableError(FULL)
+                return result
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
         except (sqlite3.Error, OSError) as error:
-            raise UnavailableError(f"cannot use the store {self._path}: {error}") from None
+            refused = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_READONLY"))
+            kind = UnwritableError if refused else UnavailableError
+            raise kind(f"cannot use the store {self._path}: {error}") from None
 
     def _connect(self) -> Db:
         self._path.parent.mkdir(parents=True, exist_ok=True)

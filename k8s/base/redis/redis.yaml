@@ -37,6 +37,7 @@ spec:
               dir /data
               appendonly yes
               appendfsync always
+              maxmemory 1gb
               maxmemory-policy noeviction
               requirepass "$REDISCLI_AUTH"
               END
@@ -57,8 +58,9 @@ spec:
           livenessProbe:
             tcpSocket: {port: redis}
             periodSeconds: 20
+          # Twice `maxmemory`, since Redis forks to rewrite its log.
           resources:
-            requests: {cpu: 100m, memory: 512Mi}
+            requests: {cpu: 100m, memory: 1Gi}
             limits: {memory: 2Gi}
           volumeMounts:
             - {name: data, mountPath: /data}
