@@ -81,19 +81,20 @@ async def test_with_every_bound_at_its_limit_redis_stays_under_the_manifests_max
     redis_server.client.config_set("maxmemory", room, "appendonly", "no")
     store = open_store(StoreSettings(redis_url=redis_server.url))
     for number in range(int(LearningSettings().max_questions * scale)):
-        await sample(store, f"learning {number}", 7600 if number % 10 == 0 else 500)
+        await sample(store, f"learning {number}", 7600 if number % 20 == 0 else 250)
     assert max((await held(store)).values()) == 7600
-    refused, profile_bytes = 0, int(2e6 * scale)
-    for number in range(room // (10 * profile_bytes)):
+    refused, profile_bytes = 0, int(1e6 * scale)
+    for number in range(1000):
         key, version = f"published {number}", None
         try:
             for turn in range(15):
                 version = await store.publish(key, os.urandom(profile_bytes), version, keep=turn < 10)
         except UnwritableError:
-            refused += 1
+            if (refused := refused + 1) == 3:
+                break
         await (store.sweep(0, 10**6) if number % 3 else store.delete(key))
     await store.close()
     peak = redis_server.client.info("memory")["used_memory_peak"]
     print(f"Redis's peak was {peak / room:.1%} of {room >> 20} MiB")
-    assert refused
+    assert refused == 3
     assert 0.8 * room < peak < room
