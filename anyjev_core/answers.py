@@ -26,6 +26,8 @@ class Diagnostics(Record):
     stage: str | None = None
     """The stage that answered. Null if nothing had to be read."""
     profile: int | None = None
+    calibrated: bool = False
+    """Whether labels have fitted these probabilities."""
     degraded: bool = False
     disagreement_bound: float | None = None
     accept: bool | None = None

@@ -6,6 +6,8 @@ from typing import ClassVar
 from pydantic import ValidationError
 from typing_extensions import TypedDict
 
+from anyjev_core.complaints import complaint
+
 
 class Problem(TypedDict):
     """One fault in an input: where it is, what is wrong, and a name for its kind."""
@@ -131,11 +133,8 @@ def problems_of(error: ValidationError, root: Sequence[str] = (), most: int = 20
     """Pydantic's findings without the offending values, which may be large or secret."""
     if error.error_count() > 50 * most:  # Listing them would cost far more than the input did.
         return [Problem(loc=[*root], msg=f"has {error.error_count()} wrong or unknown fields", type="value_error")]
-    found = error.errors(include_url=False, include_context=False, include_input=False)
-    return [
-        Problem(loc=[*root, *item["loc"]], msg=item["msg"].removeprefix("Value error, ")[:300], type=item["type"])
-        for item in found[:most]
-    ]
+    found = error.errors(include_url=False, include_input=False)
+    return [Problem(loc=[*root, *item["loc"]], msg=complaint(item)[:300], type=item["type"]) for item in found[:most]]
 
 
 def describe(problems: Sequence[Problem]) -> str:

@@ -77,6 +77,8 @@ class Usage(Record):
 class Cost(Record):
     computed_tokens: int
     """What the model ran for the rotations that were used, after all sharing and caching."""
+    warnings: list[str] = []
+    """What is probably a slip in the questions, though they were answered."""
 
 
 class DecideResponse(Record):

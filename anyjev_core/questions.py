@@ -1,9 +1,12 @@
 """The three kinds of question, as callers write them."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+import warnings
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+
+from anyjev_core.slips import unknown_keys
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
@@ -32,6 +35,15 @@ class _Question(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     instructions: Content | None = None
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **fields):
+            for slip in unknown_keys(f"A {type(self).__name__}", fields):
+                warnings.warn(slip, stacklevel=2)
+            super().__init__(**fields)
+
+        __init__.__pydantic_base_init__ = True  # Only a person's call comes this way, and no parsing.
 
 
 class Choice(_Question):

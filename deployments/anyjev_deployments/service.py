@@ -18,6 +18,7 @@ from anyjev_core.messages import (
     TraceRequest,
     TraceResponse,
 )
+from anyjev_core.slips import slips_in_body
 from anyjev_deployments.learning.catalogue import Catalogue
 from anyjev_deployments.learning.learner import Learner
 from anyjev_deployments.learning.teacher import Teacher
@@ -49,22 +50,24 @@ class Service:
         self._shared: SharedWork[Served] = SharedWork()
         self._running: Counter[Priority] = Counter()
 
-    async def decide(self, request: DecideRequest, body: bytes) -> DecideResponse:
+    async def decide(self, request: DecideRequest, body: bytes, warnings: Sequence[str] = ()) -> DecideResponse:
         """`body` is what `request` was read from: equal requests share their work."""
         (result,) = await self._serve(request, [state_text(request.state)], body, alone=True)
         if isinstance(result, AnyJevError):
             raise result
-        return result
+        return _warned(result, warnings)
 
     async def decide_batch(self, batch: Batch) -> BatchResponse:
         texts = [state for state in batch.states if isinstance(state, str)]
         answered = iter(await self._serve(batch.request, texts, batch.key, alone=False))
         results = (next(answered) if isinstance(state, str) else state for state in batch.states)
-        return BatchResponse(results=[FailedState.of(r) if isinstance(r, AnyJevError) else r for r in results])
+        return BatchResponse(
+            results=[FailedState.of(r) if isinstance(r, AnyJevError) else _warned(r, batch.warnings) for r in results]
+        )
 
     async def decide_dict(self, body: object) -> dict[str, Any]:
         data = encode(body, self.settings.limits)
-        response = await self.decide(parse(DecideRequest, data, self.settings.limits), data)
+        response = await self.decide(parse(DecideRequest, data, self.settings.limits), data, slips_in_body(data))
         return response.model_dump(mode="json")
 
     async def decide_batch_dict(self, body: object) -> dict[str, Any]:
@@ -136,3 +139,10 @@ class Service:
             raise DeadlineError(f"no answer within the deadline of {seconds:g} s") from None
         finally:
             self._running[priority] -= 1
+
+
+def _warned(response: DecideResponse, warnings: Sequence[str]) -> DecideResponse:
+    """A copy, since a response may be shared."""
+    if not warnings:
+        return response
+    return response.model_copy(update={"x_anyjev": response.x_anyjev.model_copy(update={"warnings": list(warnings)})})

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, TypedDict
 
@@ -11,6 +12,7 @@ from anyjev_cluster.clients.http import HttpTransport, cluster_url, error_named,
 from anyjev_core.errors import AnyJevError, DeadlineError, InvalidRequestError, NotFoundError, problems_of
 from anyjev_core.messages import Asking, BatchResponse, DecideResponse, FailedState, Priority, Source
 from anyjev_core.questions import Content, Question
+from anyjev_core.slips import slips_in
 
 Questions = Mapping[str, Question | Mapping[str, Any]]
 Outcome = DecideResponse | Exception
@@ -62,6 +64,8 @@ class Caller:
             asking = Asking.model_validate({"model": self._model, "questions": questions, "x_anyjev": overrides})
         except ValidationError as error:
             raise InvalidRequestError(problems_of(error, ["body"])) from None
+        for slip in slips_in(questions):  # The cluster would not see an unknown key.
+            warnings.warn(slip, stacklevel=1)
         given = {name: value for name, value in overrides.items() if value is not None}
         return asking.model_dump(mode="json") | {"x_anyjev": given}
 

@@ -25,6 +25,7 @@ from anyjev_core.messages import (
     TraceRequest,
     TraceResponse,
 )
+from anyjev_core.slips import slips_in_body
 from anyjev_deployments.http.console import add_console, console_file
 from anyjev_deployments.http.decisions import DecisionRequest, DecisionResponse
 from anyjev_deployments.http.errors import error_body
@@ -61,7 +62,7 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
     @route("POST", "/v1/systemone", takes=DecideRequest, gives=DecideResponse, errors=_READING)
     async def system_one(call: Call) -> DecideResponse:
         """Answer named questions about one state."""
-        return await service.decide(call.body, call.data)
+        return await service.decide(call.body, call.data, slips_in_body(call.data))
 
     @route("POST", "/v1/batch", takes=BatchRequest, reads=parse_batch, gives=BatchResponse, errors=_READING)
     async def batch(call: Call) -> BatchResponse:

@@ -70,6 +70,7 @@ class Decided:
                 answer_mass=float(np.minimum(masses[state, count - 1] / count, 1)) if count else 1.0,
                 stage=exits.stages[state],
                 profile=known.profile.version if known.profile else None,
+                calibrated=bool(fit and fit.temperature),
                 degraded=known.degraded,
                 disagreement_bound=bounds[claimed],
                 accept=bool(row.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,

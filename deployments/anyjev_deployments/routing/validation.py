@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -11,6 +12,7 @@ from anyjev_core.canonical import state_text
 from anyjev_core.errors import AnyJevError, InvalidRequestError, TooLargeError, problems_of
 from anyjev_core.messages import BatchRequest
 from anyjev_core.questions import Content
+from anyjev_core.slips import slips_in_body
 from anyjev_deployments.settings import Limits
 
 M = TypeVar("M", bound=BaseModel)
@@ -26,6 +28,7 @@ class Batch(NamedTuple):
     """Each one's text, or what a single call for it would be refused with."""
     key: Hashable
     """Equal for equal batches."""
+    warnings: list[str]
 
 
 class _OneState(BaseModel):
@@ -84,7 +87,10 @@ def parse_batch(data: bytes, limits: Limits) -> Batch:
         raise _too_deep(limits) from None
     except ValueError as error:
         raise InvalidRequestError.at([], f"is not valid JSON: {error}", "json_invalid") from None
-    return batch_of(body, limits)
+    batch = batch_of(body, limits)
+    with suppress(RecursionError):  # in a state, which fails alone
+        return batch._replace(warnings=slips_in_body(data))
+    return batch
 
 
 def batch_of(body: object, limits: Limits) -> Batch:
@@ -108,7 +114,7 @@ def batch_of(body: object, limits: Limits) -> Batch:
         pieces.append(data or str(states[-1]).encode(errors="replace"))
         if (size := size + max(0, len(data) - len(b'{"state":}'))) > limits.body_bytes:
             raise too_large(limits)
-    return Batch(request, states, tuple(pieces))
+    return Batch(request, states, tuple(pieces), slips_in_body(pieces[0]))
 
 
 def _deeper_than(value: Any, most: int) -> bool:
