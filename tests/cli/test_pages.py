@@ -17,29 +17,41 @@ def assert_only_text(page):
     assert page.evaluate("window.broken") is None
 
 
-def test_the_console(cluster, page):
+def test_the_console_asks_for_a_key_and_shows_markup_as_text(cluster, page):
     from playwright.sync_api import expect
 
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(cluster.url)
     page.get_by_role("button", name="Decide").click()
-    expect(page.locator("#answers")).to_contain_text("Enter a valid API key")
+    expect(page.get_by_role("alert")).to_contain_text("This cluster needs an API key")
+    for wrong in ("wrong", "ключ"):
+        page.get_by_label("API key").fill(wrong)
+        page.get_by_role("button", name="Decide").click()
+        expect(page.get_by_role("alert")).to_contain_text("That key is not valid")
+        expect(page.locator("header")).to_contain_text("That key is not valid")
 
     page.get_by_label("API key").fill(KEY)
     page.get_by_label("State").fill(MARKUP)
     page.get_by_label("Model").select_option("planted")
     question = {"type": "choice", "instructions": MARKUP, "criteria": {MARKUP: None, "plain": None}}
-    page.get_by_label("Questions").fill(json.dumps({MARKUP: question}))
+    page.get_by_role("button", name="JSON").click()
+    page.get_by_label("Questions, as JSON").fill(json.dumps({MARKUP: question}))
+    page.get_by_role("button", name="Form").click()
+    page.reload()
+    page.get_by_role("button", name="Copy as curl").click()
+    expect(page.locator("pre")).to_contain_text("Bearer $ANYJEV_API_KEY")
+    expect(page.locator("pre")).not_to_contain_text(KEY)
     for _ in range(3):  # so that one of the two routers has met it twice
         with page.expect_response("**/v1/systemone"):
             page.get_by_role("button", name="Decide").click()
-    expect(page.locator("article h3")).to_have_text(f"{MARKUP}: {MARKUP}")
-    expect(page.locator("article")).to_contain_text("2 of 2 rotations · answer mass 0.90")
+    expect(page.locator("#answers h3")).to_have_text(f"{MARKUP}: {MARKUP}")
+    expect(page.locator("#answers")).to_contain_text("in 2 of 2 orders")
     assert page.locator("progress").first.evaluate("bar => bar.value") > 0.8
     page.wait_for_timeout(1500)
     page.get_by_role("button", name="Refresh").click()
-    expect(page.locator("#known tr", has_text=MARKUP)).to_contain_text("uncalibrated, 1 of 100 states")
+    page.get_by_label("Find a question").fill("onerror")
+    expect(page.locator("#known article")).to_contain_text("1 of 100 so far")
     assert_only_text(page)
     assert all(url.startswith(cluster.url) for url in requested)
 

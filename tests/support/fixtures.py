@@ -154,12 +154,10 @@ def cli(run, cluster, monkeypatch, tmp_path):
 def page():
     from playwright.sync_api import sync_playwright
 
-    from support.servers import program
+    from support.servers import BROWSER_ARGS, program
 
     path = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
+        browser = playwright.chromium.launch(executable_path=path, args=BROWSER_ARGS)
         yield browser.new_page(viewport={"width": 1180, "height": 800})
         browser.close()

@@ -21,6 +21,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = str(Path(sys.executable).with_name("anyjev-cluster"))
 ROOT = Path(__file__).parents[2]
 KEY, ADMIN_KEY = "user-key-4f1c", "admin-key-9b2e"
+BROWSER_ARGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 VLLM_ON_A_CPU = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",

@@ -1,4 +1,4 @@
-"""The page at `/`. It holds no data itself: its script calls the API with the key that the person types."""
+"""The pages at `/` and `/reference`. They hold no data: their scripts call the API with the key that a person types."""
 
 from functools import partial
 from html import escape
@@ -8,14 +8,17 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
+_SCRIPTS = ("console", "answers", "api", "dom", "editor", "known", "reference", "snippets")
 _FILES = {
     "/": ("index.html", "text/html"),
-    "/console.js": ("console.js", "text/javascript"),
+    "/reference": ("reference.html", "text/html"),
     "/console.css": ("console.css", "text/css"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",  # so that an upgrade cannot leave a browser with scripts of two releases
 }
 
 

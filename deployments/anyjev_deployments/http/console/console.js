@@ -1,53 +1,49 @@
-// Text from the cluster or the person only ever goes into text nodes.
-const byId = (id) => document.getElementById(id);
-const LOW_MASS = 0.5;
+import { answerCard } from "./answers.js";
+import { call, KeyError } from "./api.js";
+import { byId, count, warning } from "./dom.js";
+import { Editor, example } from "./editor.js";
+import { drawKnown, listKnown } from "./known.js";
+import { body, curl, python } from "./snippets.js";
 
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
+// What is typed lasts as long as the tab, and no longer: a state or a key may be secret.
+const SAVED = `anyjev-console-1 ${document.baseURI}`;
+const work = {
+  state: "My new kettle arrived with a cracked lid and it leaks. I am furious. I want my money back.",
+  model: "jev-latest",
+  key: "",
+  ...example(),
+};
+
+function withStorage(use) {
+  try {
+    use(sessionStorage);
+  } catch {} // It is turned off, or full. The page works without it.
 }
 
-const asText = (content) => (typeof content === "string" ? content : JSON.stringify(content));
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const save = () => withStorage((storage) => storage.setItem(SAVED, JSON.stringify(work)));
+withStorage((storage) => Object.assign(work, JSON.parse(storage.getItem(SAVED))));
+byId("model").append(new Option(work.model));
+for (const name of ["state", "model", "key"]) {
+  Object.assign(byId(name), { value: work[name], oninput: ({ target }) => (work[name] = target.value) });
+}
+document.addEventListener("input", save);
+const editor = new Editor(work, save);
+const request = () => ({ model: work.model, state: work.state, questions: editor.text });
 
-async function call(path, options = {}) {
-  const key = byId("key").value.trim();
-  const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
-  const body = await response.json().catch(() => ({ detail: { message: `HTTP ${response.status}` } }));
-  if (response.ok) return body;
-  if (response.status === 401) throw new Error("Enter a valid API key at the top of the page.");
-  const problems = Array.isArray(body.detail) && body.detail.map((p) => `${p.loc.slice(1).join(".")}: ${p.msg}`);
-  throw new Error(problems ? problems.join("; ") : body.detail.message);
+function complain(...messages) {
+  byId("problems").replaceChildren(...messages.map(warning));
+  if (messages.length) byId("problems").scrollIntoView({ block: "nearest" });
 }
 
-function shares(answer) {
-  if (answer.type === "noul") return [["yes", answer.noul], ["no", 1 - answer.noul]];
-  const entries = Object.entries(answer.probabilities);
-  if (answer.type === "choice") return entries.sort((a, b) => b[1] - a[1]);
-  return entries.map(([level, share]) => [asText(answer.legend[level]), share]);
-}
-
-function answerCard([id, answer]) {
-  const how = answer.x_anyjev;
-  const verdict = answer.choice ?? answer.score?.toFixed(2) ?? ((how.flag ?? answer.noul > 0.5) ? "yes" : "no");
-  const facts = [
-    `${how.rotations_read} of ${how.rotations_total} rotations`,
-    `answer mass ${how.answer_mass.toFixed(2)}`,
-    how.profile === null ? "not calibrated" : `profile ${how.profile}`,
-    how.disagreement_bound && `bound ${percent(how.disagreement_bound)}`,
-    how.accept !== null && (how.accept ? "accepted" : "not accepted"),
-  ];
-  const warnings = [
-    how.answer_mass < LOW_MASS && "The model mostly wanted to say something else. Do not trust this answer.",
-    how.degraded && "The profile store did not answer.",
-  ];
-  const bars = shares(answer).map(([name, value]) =>
-    element("div", { className: "option" }, element("span", {}, name),
-      element("progress", { value, ariaLabel: name }), element("span", {}, percent(value))));
-  return element("article", {}, element("h3", {}, `${id}: ${verdict}`), ...bars,
-    element("p", { className: "note" }, facts.filter(Boolean).join(" · ")),
-    ...warnings.filter(Boolean).map((text) => element("p", { className: "warning" }, text)));
+function onClick(id, act) {
+  byId(id).onclick = async () => {
+    complain();
+    try {
+      await act();
+    } catch (error) {
+      complain(error.message);
+    }
+  };
 }
 
 let asking;
@@ -56,73 +52,58 @@ async function decide(event) {
   asking?.abort();
   const { signal } = (asking = new AbortController());
   const started = performance.now();
+  complain();
   byId("status").textContent = "Reading …";
   try {
-    const questions = JSON.parse(byId("questions").value);
-    const body = JSON.stringify({ model: byId("model").value, state: byId("state").value, questions });
-    const { answers, x_anyjev: cost } = await call("v1/systemone", { method: "POST", body, signal });
+    const asked = request(), questions = JSON.parse(asked.questions);
+    const { answers, x_anyjev: more } = await call("v1/systemone", { method: "POST", body: body(asked), signal });
     if (signal.aborted) return;
-    byId("answers").replaceChildren(...Object.entries(answers).map(answerCard));
+    const cards = Object.entries(answers).map(([id, answer]) => answerCard(id, answer, questions[id]));
+    byId("answers").replaceChildren(...more.warnings.map(warning), ...cards);
+    byId("answers").firstChild.scrollIntoView({ block: "nearest" });
     const seconds = ((performance.now() - started) / 1000).toFixed(2);
-    byId("status").textContent = `${seconds} s, ${cost.computed_tokens} tokens computed`;
+    byId("status").textContent = `${seconds} s, ${count(more.computed_tokens, "token")} computed`;
   } catch (error) {
     if (signal.aborted) return;
-    const message = error instanceof SyntaxError ? `The questions are not JSON: ${error.message}` : error.message;
-    byId("answers").replaceChildren(element("p", { className: "warning" }, message));
+    byId("answers").replaceChildren();
     byId("status").textContent = "";
+    complain(error.message);
   }
   listKnown();
 }
 
-function knownRow({ key, question, stage, version, profile, activity, error, ...entry }) {
-  const notes = [
-    stage === "revoked" ? "suspended" : stage,
-    entry.samples_needed && `${entry.samples} of ${entry.samples_needed} states`,
-    entry.frozen && "frozen",
-    entry.served === false && "not served",
-  ];
-  const audits = [
-    activity?.audits && `${activity.disagreements} of ${activity.audits} differ`,
-    activity?.revocations && `suspended ${activity.revocations}×`,
-  ];
-  const cells = [
-    error ?? (question ? asText(question.instructions ?? question.criteria).slice(0, 160) : key),
-    notes.filter(Boolean).join(", "),
-    version,
-    profile?.certificate && percent(profile.certificate.epsilon),
-    activity?.decisions,
-    activity?.decisions && (activity.rotations_read / activity.decisions).toFixed(1),
-    audits.filter(Boolean).join(", "),
-  ];
-  return element("tr", { title: key }, ...cells.map((cell) => element("td", {}, String(cell || "–"))));
-}
-
-async function listKnown() {
-  const entries = [];
-  let note = "A question appears here once it has been asked twice, or calibrated.";
+async function copy(write) {
+  const text = write(request(), Boolean(work.key.trim()));
+  Object.assign(byId("snippet"), { textContent: text, hidden: false });
   try {
-    for (let after = ""; after !== null; ) {
-      const page = await call(`v1/profiles?after=${after}`);
-      entries.push(...page.profiles);
-      after = page.next;
-    }
-  } catch (error) {
-    note = error.message;
+    await navigator.clipboard.writeText(text);
+    byId("copied").textContent = "Copied.";
+  } catch { // Plain HTTP from another machine has no clipboard.
+    getSelection().selectAllChildren(byId("snippet"));
+    byId("copied").textContent = document.execCommand("copy") ? "Copied." : "It is selected, for you to copy.";
   }
-  entries.sort((a, b) => (b.activity?.decisions ?? 0) - (a.activity?.decisions ?? 0));
-  byId("known").replaceChildren(...entries.map(knownRow));
-  byId("known-note").textContent = note;
 }
 
 async function connect() {
+  const key = work.key;
+  let problem = "";
   listKnown();
-  const { models } = await call("v1/models").catch(() => ({})); // The list of questions shows the reason.
-  if (!models) return;
-  const chosen = byId("model").value;
-  byId("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === chosen)));
+  try {
+    const names = (await call("v1/models")).models.map(({ name }) => name);
+    if (!names.includes(work.model)) work.model = names[0];
+    byId("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === work.model)));
+  } catch (error) {
+    if (error instanceof KeyError) problem = error.message; // The list of questions shows any other.
+  }
+  if (key === work.key) byId("key-problem").textContent = problem;
 }
 
-byId("ask").addEventListener("submit", decide);
-byId("refresh").addEventListener("click", listKnown);
-byId("key").addEventListener("change", connect);
+onClick("as-form", () => editor.showForm());
+onClick("as-json", () => editor.showJson());
+onClick("curl", () => copy(curl));
+onClick("python", () => copy(python));
+byId("ask").onsubmit = decide;
+byId("refresh").onclick = listKnown;
+byId("find").oninput = drawKnown;
+byId("key").onchange = connect;
 connect();

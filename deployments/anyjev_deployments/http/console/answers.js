@@ -1,0 +1,53 @@
+import { asText, element, note, percent, warning } from "./dom.js";
+
+const LOW_MASS = 0.5;
+
+function shares(answer) {
+  if (answer.type === "noul") return [["yes", answer.noul], ["no", 1 - answer.noul]];
+  const entries = Object.entries(answer.probabilities);
+  if (answer.type === "choice") return entries.sort((a, b) => b[1] - a[1]);
+  return entries.map(([level, share]) => [asText(answer.legend[level]), share]);
+}
+
+function verdict(answer) {
+  if (answer.type === "noul") return (answer.x_anyjev.flag ?? answer.noul > 0.5) ? "yes" : "no";
+  return answer.choice ?? shares(answer).reduce((best, level) => (level[1] > best[1] ? level : best))[0];
+}
+
+function mean(answer) {
+  const levels = shares(answer), [[first], [last]] = [levels[0], levels.at(-1)], score = answer.score.toFixed(2);
+  if (!levels.every(([name]) => /^[+-]?\d+(\.\d+)?$/.test(name.trim()))) {
+    return `Mean ${score}, on a scale from 0 (${first}) to ${levels.length - 1} (${last}).`;
+  }
+  const own = levels.reduce((sum, [name, share]) => sum + Number(name) * share, 0).toFixed(2);
+  const api = own === score ? "" : ` The API's score counts levels from 0, and is ${score}.`;
+  return `Mean ${own}, on a scale from ${first} to ${last}.${api}`;
+}
+
+function reading({ rotations_read: read, rotations_total: total, disagreement_bound: bound }) {
+  if (!total) return "With one option there was nothing to read.";
+  const orders = total === 1 ? "Read once" : `Read with the options in ${read} of ${total} orders`;
+  return bound ? `${orders}: at most ${percent(bound)} of such answers differ from reading all.` : `${orders}.`;
+}
+
+export function answerCard(id, answer, question) {
+  const how = answer.x_anyjev;
+  const facts = [
+    reading(how),
+    how.calibrated ? "Calibrated on labels." : "Probabilities are not calibrated: that takes labels.",
+    how.accept !== null && (how.accept ? "Accepted: sure enough for the error gate." : "Not accepted: too unsure for the error gate."),
+    how.flag !== null && `The miss gate, and not the larger bar, says ${verdict(answer)}.`,
+  ];
+  const warnings = [
+    answer.type !== "noul" && question.instructions == null && "It has no instructions, so the model went by the options alone.",
+    how.answer_mass < LOW_MASS &&
+      `Only ${percent(how.answer_mass)} of the model's probability went to any option. Do not trust this answer.`,
+    how.degraded && "Part of the cluster did not answer, so this may be worse than usual.",
+  ];
+  const bars = shares(answer).map(([name, value]) =>
+    element("div", { className: "option" }, element("span", {}, name),
+      element("progress", { value, ariaLabel: name }), element("span", {}, `${(100 * value).toFixed(1)}%`)));
+  return element("article", {}, element("h3", {}, `${id}: ${verdict(answer)}`), ...bars,
+    answer.type === "score" && element("p", {}, mean(answer)),
+    note(facts.filter(Boolean).join(" ")), ...warnings.filter(Boolean).map(warning));
+}

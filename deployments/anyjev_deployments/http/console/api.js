@@ -1,0 +1,26 @@
+import { byId } from "./dom.js";
+
+const BAD_KEY = "That key is not valid.";
+
+export class KeyError extends Error {}
+
+// A place such as body.questions.team.choice.criteria.red, as a person would name it.
+function inWords({ loc: [, field, id, , part, item], loc, msg }) {
+  if (field !== "questions") return loc.length > 1 ? `${loc.slice(1).join(".")}: ${msg}.` : `The request ${msg}.`;
+  const within = typeof item === "number" ? `, level ${item + 1}` : item !== undefined ? `, “${item}”` : "";
+  return `${id ? `Question “${id}”` : "Questions"}${part === "instructions" ? ", instructions" : within}: ${msg}.`;
+}
+
+export async function call(path, options = {}) {
+  const key = byId("key").value.trim();
+  if (/[^ -~]/.test(key)) throw new KeyError(`${BAD_KEY} It has a character that a browser cannot send.`);
+  const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} })
+    .catch(() => Promise.reject(new Error("The cluster did not answer. Is it running?")));
+  const body = await response.json().catch(() => null);
+  if (response.ok && body) return body;
+  if (response.status === 401) {
+    throw new KeyError(key ? BAD_KEY : "This cluster needs an API key. Enter one at the top of the page.");
+  }
+  if (Array.isArray(body?.detail)) throw new Error(body.detail.map(inWords).join(" "));
+  throw new Error(body?.detail?.message ?? `The reply was not the cluster's (HTTP ${response.status}).`);
+}

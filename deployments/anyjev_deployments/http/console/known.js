@@ -1,0 +1,143 @@
+// What the cluster has learned about each question, in sentences.
+import { call } from "./api.js";
+import { asText, byId, count, element, folded, note, percent, warning } from "./dom.js";
+import { TYPES } from "./editor.js";
+
+const MOST_SHOWN = 50;
+const MOST_OPTIONS = 12;
+
+const sentences = (...parts) => parts.filter(Boolean).join(" ");
+const command = (text) => element("code", {}, `anyjev-cluster ${text}`);
+const active = (profile) => (profile?.shortcut?.state === "active" ? profile.shortcut : null);
+
+function optionsOf({ type, criteria }) {
+  return type === "noul" ? ["yes", "no"] : type === "score" ? criteria.map(asText) : Object.keys(criteria);
+}
+
+// As `Profile.served_fit`: a gate holds at its own threshold alone, and a temperature anywhere.
+function servedFit(profile) {
+  const { rungs = [], threshold } = profile?.shortcut ?? {};
+  const lent = threshold && rungs.length ? { temperature: rungs[0].label_fit.temperature } : null;
+  if (active(profile)) return rungs.find((rung) => rung.threshold === threshold)?.label_fit ?? lent ?? {};
+  return profile?.reference.label_fit ?? lent ?? {};
+}
+
+function way(question, profile) {
+  const shortcut = active(profile), options = optionsOf(question).length;
+  const orders = profile ? `${profile.rotations.length} orders` : "several orders";
+  if (shortcut) {
+    const { mean_rotations: mean, epsilon, delta } = shortcut.certificate;
+    return `It stops early, after about ${mean.toFixed(1)} of ${orders} of the options. With ${percent(1 - delta)} ` +
+      `confidence, at most ${percent(epsilon)} of its answers differ from reading all. That is not its accuracy.`;
+  }
+  return sentences(
+    question.type === "score" || options < 2 ? "The model reads it once." : `The model reads it with the options in ${orders}.`,
+    profile?.reference.states > 0 && profile.reference.alpha > 0 && "Its leaning towards some options is taken out.",
+    profile?.shortcut?.state === "suspended" && "Stopping early is suspended.");
+}
+
+function labelsTaught(profile) {
+  const { temperature, error_gate: errors, miss_gate: misses } = servedFit(profile);
+  return sentences(
+    temperature ? "Its probabilities are calibrated on labels." : "Its probabilities are not calibrated.",
+    errors && `Of the answers that it accepts, at most ${percent(errors.max_error)} are wrong.`,
+    misses && `It misses at most ${percent(misses.max_miss)} of the true yeses.`);
+}
+
+function next({ key, full_profile: profile, samples, samples_needed: needed, frozen }) {
+  const fit = servedFit(profile), steps = [];
+  if (frozen) steps.push(["It is frozen, and learns nothing until ", command(`profiles unfreeze ${key.slice(0, 8)}`), "."]);
+  if (needed) {
+    const spent = profile?.learning?.spent ?? 0, [has, wants] = [samples - spent, needed - spent];
+    const more = count(Math.max(wants - has, 0), active(profile) ? "more spot check" : "more distinct state");
+    const purpose = active(profile) ? "to test whether it may stop sooner"
+      : profile?.learning?.step === "look" ? `to test whether it may stop early${profile.shortcut.certificate ? " again" : ""}`
+      : "to learn the model's leanings. Some hundreds more then test whether it may stop early";
+    steps.push([`${more} (${has} of ${wants} so far) ${purpose}.`,
+      element("progress", { max: wants, value: has, ariaLabel: "Progress" })]);
+  }
+  if (!fit.temperature) steps.push(["At least 30 labelled states, to calibrate it: ", command("calibrate")]);
+  else if (!fit.error_gate && !fit.miss_gate) {
+    steps.push(["Some hundreds of labels, to accept only sure answers: ", command("calibrate --max-error 0.1")]);
+  }
+  return steps.length ? steps.map((parts) => element("p", {}, ...parts)) : ["Nothing."];
+}
+
+function traffic({ decisions, rotations_read: read, audits, disagreements, revocations }) {
+  return sentences(
+    `${count(decisions, "decision")}, at ${(read / decisions).toFixed(1)} model reads each.`,
+    audits && `${disagreements} of ${count(audits, "spot check")} differed from the full answer.`,
+    revocations && `Traffic has suspended its early stop ${count(revocations, "time")}.`);
+}
+
+async function versions(key) {
+  const history = await call(`v1/profiles/${key}/history`);
+  const items = history.versions.map(({ version, current, published_at: at, profile, error }) =>
+    element("li", {}, element("strong", {}, `Version ${version}${current ? " (current)" : ""}`),
+      at && `, ${new Date(1000 * at).toLocaleString()}`,
+      profile && `, by ${profile.published_by === "person" ? "a person" : "traffic"}`,
+      (error ?? profile.change) && `: ${error ?? profile.change}`,
+      profile && note(sentences(way(profile.question, profile), labelsTaught(profile)))));
+  return [element("ul", {}, ...items),
+    items.length > 1 && element("p", {}, "To go back: ", command(`profiles rollback ${key.slice(0, 8)} --to VERSION`))];
+}
+
+function badges({ stage, full_profile: profile, frozen, served }) {
+  const names = [
+    { certified: "certified", revoked: "suspended", unreadable: "unreadable" }[stage],
+    servedFit(profile).temperature && "labelled", frozen && "frozen", served === false && "not in use",
+  ];
+  return names.filter(Boolean).map((name) => element("span", { className: `badge ${name}` }, name));
+}
+
+function card(entry) {
+  const { key, question, full_profile: profile, activity, version, error, served } = entry;
+  const title = element("h3", {}, question ? asText(question.instructions || "No instructions").slice(0, 200) : key);
+  const top = [element("div", { className: "row" }, title, ...badges(entry)), error && warning(error)];
+  if (!question) return element("article", {}, ...top);
+  const options = optionsOf(question), hidden = options.length - MOST_OPTIONS;
+  const rows = {
+    [TYPES[question.type]]: [options.slice(0, MOST_OPTIONS).join(" · "),
+      hidden > 0 && folded(`and ${hidden} more`, () => [options.slice(MOST_OPTIONS).join(" · ")])],
+    Now: [served === false ? "This was learned for another model or other settings, and is not applied."
+      : sentences(way(question, profile), labelsTaught(profile)),
+    entry.stage === "revoked" && profile.change && note(`Last change: ${profile.change}.`)],
+    Next: served !== false && next(entry),
+    Traffic: activity?.decisions && [traffic(activity)],
+    Versions: [version ? folded(`Version ${version} and its history`, () => versions(key)) : "None yet."],
+  };
+  const list = Object.entries(rows).filter(([, parts]) => parts)
+    .flatMap(([name, parts]) => [element("dt", {}, name), element("dd", {}, ...parts)]);
+  return element("article", {}, ...top, element("dl", {}, ...list), note(`${entry.model} · key ${key}`));
+}
+
+let entries = [], problem = null, listings = 0;
+
+export function drawKnown() {
+  const wanted = byId("find").value.trim().toLowerCase();
+  const found = entries.filter(({ key, question }) =>
+    [key, ...(question ? [asText(question.instructions ?? ""), ...optionsOf(question)] : [])]
+      .some((text) => text.toLowerCase().includes(wanted)));
+  byId("known").replaceChildren(...found.slice(0, MOST_SHOWN).map(card));
+  byId("known-note").textContent = problem ?? (found.length > MOST_SHOWN
+    ? `These are the ${MOST_SHOWN} most asked of ${found.length}. Use Find for the others.`
+    : "A question appears here once it has been asked twice, or calibrated.");
+}
+
+export async function listKnown() {
+  const listing = ++listings, all = [];
+  let failure = null;
+  try {
+    for (let after = ""; after !== null && listing === listings; ) {
+      const page = await call(`v1/profiles?after=${after}`);
+      all.push(...page.profiles);
+      after = page.next;
+    }
+  } catch (error) {
+    failure = error.message;
+  }
+  if (listing !== listings) return;
+  entries = all.sort((a, b) => (b.activity?.decisions ?? 0) - (a.activity?.decisions ?? 0));
+  problem = failure;
+  drawKnown();
+}
