@@ -1,6 +1,6 @@
 BIN := .venv/bin
 PYTEST_ARGS ?=
-export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/kubectl/bin
+export PATH := $(PATH):$(CURDIR)/.tools/redis-server/bin:$(CURDIR)/.tools/kubectl/bin:$(CURDIR)/.tools/llama-server/bin
 # Ray starts a dozen Python processes, and each is several times slower without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -20,6 +20,7 @@ test: .venv/.has-dev
 programs:
 	@scripts/get-program.sh redis-server redis-server redis-server
 	@scripts/get-program.sh kubectl kubernetes-client ""
+	@scripts/get-program.sh llama-server 'llama.cpp=*=cpu*' ""
 	@scripts/get-program.sh chromium "" chromium
 
 test-slow: .venv/.has-dev programs

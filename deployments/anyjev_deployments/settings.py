@@ -12,9 +12,11 @@ from anyjev_core.errors import SetupError, describe, problems_of
 from anyjev_core.prior import PriorStrength
 from anyjev_core.rotations import FULL_READ_BUDGET
 from anyjev_core.stopping import DEFAULT_RULE, Rule
+from anyjev_deployments.server_urls import ServerUrls
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-BUILT_IN_ENGINES = ("auto", "vllm", "torch")
+SERVER_ENGINES = ("vllm-server", "sglang-server", "llamacpp-server")
+BUILT_IN_ENGINES = ("auto", "vllm", "torch", *SERVER_ENGINES)
 _WAY_TO_REDIS = ("redis_url", "redis_password")
 
 
@@ -46,6 +48,10 @@ class ModelSettings(Section):
     aliases: tuple[str, ...] = ()
     engine: str = "auto"
     engine_args: dict[str, Any] = {}
+    engine_url: ServerUrls = ()
+    engine_model: str | None = None
+    """The server's own name for the model."""
+    engine_key: SecretStr | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     head_dtype: Literal["auto", "float32"] = "auto"
     """Of the output layer."""
@@ -62,7 +68,7 @@ class ModelSettings(Section):
     @classmethod
     def _names_an_engine(cls, engine: str) -> str:
         if engine not in BUILT_IN_ENGINES and ":" not in engine:
-            raise ValueError("must be auto, vllm, torch or the module:Class of an engine")
+            raise ValueError(f"must be {', '.join(BUILT_IN_ENGINES)} or the module:Class of an engine")
         return engine
 
     @model_validator(mode="after")
@@ -72,6 +78,16 @@ class ModelSettings(Section):
         if self.tensor_parallel > 1 and self.gpus not in (None, self.tensor_parallel):
             raise ValueError("gpus must equal tensor_parallel")
         return self
+
+    def check_server(self) -> None:
+        """Not a validator, since a config file may hold the engine and a flag its address."""
+        if self.engine not in SERVER_ENGINES:
+            if self.engine_url:
+                raise SetupError(f"--engine-url needs --engine {' or '.join(SERVER_ENGINES)}")
+        elif not self.engine_url:
+            raise SetupError(f"the {self.engine} engine needs --engine-url, or engine_url in the config")
+        elif (self.dtype, self.head_dtype) != ("auto", "auto"):
+            raise SetupError(f"dtype and head_dtype do nothing for {self.engine}; set the precision on the server")
 
     @property
     def fewest_replicas(self) -> int:

@@ -3,6 +3,7 @@ from typing import get_args
 
 from support.servers import ROOT
 
+from anyjev_deployments.engines.servers.engine import ServerArgs
 from anyjev_deployments.engines.torch.engine import TorchArgs
 from anyjev_deployments.settings import Section, Settings
 
@@ -17,7 +18,7 @@ def names(section):
 def test_the_reference_table_has_every_setting_and_no_other():
     rows = re.findall(r"^\| (`[^A-Z|]+`) \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
     listed = {name for row in rows for name in re.findall(r"(\w+)`", row)}
-    assert listed == {*names(Settings), *names(TorchArgs), "autoscaling", "router_autoscaling"}
+    assert listed == {*names(Settings), *names(TorchArgs), *names(ServerArgs), "autoscaling", "router_autoscaling"}
 
 
 def test_every_link_between_pages_leads_somewhere():

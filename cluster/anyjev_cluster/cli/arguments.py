@@ -35,7 +35,8 @@ def _serve(command: Parser) -> None:
     add = command.add_argument
     add("--config", type=Path, metavar="FILE", help="a Serve config, as in configs/; flags win over it")
     add("--model", metavar="ID", help="a Hugging Face name or a folder (default: SmolLM2-1.7B-Instruct)")
-    add("--engine", metavar="auto|vllm|torch", help="or module:Class; auto is vLLM if there is a GPU")
+    add("--engine", metavar="NAME", help="auto, vllm, torch, vllm-server, sglang-server or llamacpp-server")
+    add("--engine-url", action="extend", nargs="+", metavar="URL", help="running servers; --model is their tokenizer")
     add("--replicas", type=_count, metavar="N", help="copies of the model (default: 1)")
     add("--host", help="default: 127.0.0.1; any other needs ANYJEV_API_KEYS or --allow-no-key")
     add("--port", type=int, help="default: 8000")

@@ -47,8 +47,10 @@ def check_store(settings: StoreSettings) -> None:
 
 def fetch_model(model: ModelSettings) -> None:
     """Here, and not first in a replica, so that the person sees the download and any mistake in the name."""
+    model.check_server()
     if model.engine in BUILT_IN_ENGINES:
         installed_engine(model.engine, has_gpu=True)
         from anyjev_deployments.engines.checkpoint import fetch  # needs the engine's packages
 
-        fetch(model.model, model.revision, on_download=lambda: say(f"Downloading {model.model} ..."))
+        what = f"the tokenizer of {model.model}" if model.engine_url else model.model
+        fetch(model.model, model.revision, lambda: say(f"Downloading {what} ..."), weights=not model.engine_url)

@@ -6,12 +6,13 @@ from importlib.util import find_spec
 from typing import Protocol
 
 from anyjev_core.errors import SetupError
-from anyjev_deployments.settings import ModelSettings
+from anyjev_deployments.settings import SERVER_ENGINES, ModelSettings
 from anyjev_deployments.shards import ModelCard, Outcome, Shard
 
 _BUILT_IN = {
     "torch": "anyjev_deployments.engines.torch.engine:TorchEngine",
     "vllm": "anyjev_deployments.engines.vllm.engine:VllmEngine",
+    **dict.fromkeys(SERVER_ENGINES, "anyjev_deployments.engines.servers.engine:ServerEngine"),
 }
 
 
@@ -42,12 +43,14 @@ def installed_engine(name: str, has_gpu: bool) -> str:
     """The engine that `name` stands for here, or an error that says what to install."""
     if name == "auto":
         name = "vllm" if has_gpu and find_spec("vllm") else "torch"
-    if name in _BUILT_IN and not (find_spec(name) and find_spec("transformers")):
-        raise SetupError(f"the {name} engine is not installed; in the checkout, run: pip install '.[{name}]'")
+    extra, packages = ("server", ["transformers"]) if name in SERVER_ENGINES else (name, [name, "transformers"])
+    if name in _BUILT_IN and not all(map(find_spec, packages)):
+        raise SetupError(f"the {name} engine is not installed; in the checkout, run: pip install '.[{extra}]'")
     return name
 
 
 def load_engine(settings: ModelSettings) -> Engine:
+    settings.check_server()
     name = installed_engine(settings.engine, has_gpu=bool(settings.gpus))
     try:
         engine_class = pkgutil.resolve_name(_BUILT_IN.get(name, name))

@@ -10,8 +10,10 @@ from huggingface_hub import model_info, snapshot_download
 
 from anyjev_core.errors import SetupError
 
-_NEEDED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
+_TOKENIZER = ["*.json", "*.jinja", "*.model", "*.txt"]
+_NEEDED = [*_TOKENIZER, "*.safetensors"]
 _CODE = ["*.py"]
+_VOCABULARIES = ["tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model"]
 _UNNEEDED = ["*/*", "consolidated*"]  # other formats of the same weights
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 14
 
@@ -23,22 +25,30 @@ class Checkpoint:
 
     def with_its_code(self) -> "Checkpoint":
         """For a model that runs its own Python, which then counts towards a folder's revision as weights do."""
-        return self if self.revision == self.folder.name else Checkpoint(self.folder, _fingerprint(self.folder, _CODE))
+        if self.revision == self.folder.name:
+            return self
+        return Checkpoint(self.folder, _fingerprint(self.folder, _NEEDED + _CODE))
 
 
 def fetch(
-    model: str, revision: str | None = None, on_download: Callable[[], None] = lambda: None, code: bool = False
+    model: str,
+    revision: str | None = None,
+    on_download: Callable[[], None] = lambda: None,
+    code: bool = False,
+    weights: bool = True,
 ) -> Checkpoint:
     """A folder as it is, or a Hugging Face model. One that is already cached needs no network."""
     folder = Path(model).expanduser()
+    needed = _NEEDED if weights else _TOKENIZER
+    lack = "config.json, a tokenizer or safetensors weights" if weights else "a tokenizer; name the original model"
     if folder.is_dir():
-        if not _is_complete(folder):
-            raise SetupError(f"the folder {model} lacks config.json, a tokenizer or safetensors weights")
-        return Checkpoint(folder, _fingerprint(folder))
-    patterns = _NEEDED + _CODE if code else _NEEDED
+        if not _is_complete(folder, weights):
+            raise SetupError(f"the folder {model} lacks {lack}")
+        return Checkpoint(folder, _fingerprint(folder, needed))
+    patterns = needed + _CODE if code else needed
     try:
         folder = _snapshot(model, revision, patterns, cached_only=True)
-        if _is_complete(folder) and (not code or _has_its_code(folder)):
+        if _is_complete(folder, weights) and (not code or _has_its_code(folder)):
             return Checkpoint(folder, folder.name)
     except (OSError, ValueError):
         pass  # Not cached, or not a name: the download says which.
@@ -51,8 +61,8 @@ def fetch(
             f"cannot get the model {model!r}: it is not a folder, and Hugging Face did not supply it "
             f"({type(error).__name__}); check the name and the network, and HF_TOKEN if it is gated"
         ) from error
-    if not _is_complete(folder):
-        raise SetupError(f"the model {model!r} lacks config.json, a tokenizer or safetensors weights")
+    if not _is_complete(folder, weights):
+        raise SetupError(f"the model {model!r} lacks {lack}")
     return Checkpoint(folder, folder.name)
 
 
@@ -64,24 +74,27 @@ def _snapshot(model: str, revision: str | None, patterns: list[str], cached_only
     )
 
 
-def _is_complete(folder: Path) -> bool:
+def _is_complete(folder: Path, with_weights: bool) -> bool:
+    if not with_weights:
+        return (folder / "tokenizer_config.json").exists() and any((folder / name).exists() for name in _VOCABULARIES)
     index = folder / "model.safetensors.index.json"
     weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
     return all((folder / name).exists() for name in {"config.json", "tokenizer_config.json", *weights})
 
 
 def _has_its_code(folder: Path) -> bool:
-    configs = (json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer_config.json"))
+    paths = (folder / name for name in ("config.json", "tokenizer_config.json"))
+    configs = (json.loads(path.read_bytes()) for path in paths if path.exists())
     return any(folder.glob(_CODE[0])) or not any("auto_map" in config for config in configs)
 
 
-def _fingerprint(folder: Path, also: Sequence[str] = ()) -> str:
+def _fingerprint(folder: Path, patterns: Sequence[str]) -> str:
     """Stands in for a commit, so that new weights in the same folder do not inherit old profiles.
 
     Large files are sampled: training changes weights throughout, and hashing them whole takes minutes.
     """
     digest = hashlib.sha256()
-    for path in sorted(path for pattern in (*_NEEDED, *also) for path in folder.glob(pattern)):
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         size = path.stat().st_size
         digest.update(f"{path.name}:{size}".encode())
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""What the two real engines share: the model's files, its prompts, and reading shards through them."""
+"""What the real engines share: the model's files, its prompts, and reading shards through them."""
 
 import asyncio
 import gc
@@ -41,21 +41,27 @@ class LanguageModelEngine(ABC):
     card: ModelCard
 
     def __init__(self, settings: ModelSettings) -> None:
-        self.settings = settings
-        self._trusts_code = settings.engine_args.get("trust_remote_code") is True
-        self.checkpoint = fetch(settings.model, settings.revision, code=self._trusts_code)
+        self.open_checkpoint(settings, weights=True)
         self.config = self.load(AutoConfig)
         if getattr(self.config, "is_encoder_decoder", False):
             raise SetupError(f"{settings.model} is an encoder-decoder; use a decoder-only chat model")
         context = getattr(self.config.get_text_config(), "max_position_embeddings", None)
-        room = context - 1 if context else None  # The answer takes the last position.
-        if room and (settings.max_prompt_tokens or 0) > room:
-            raise SetupError(f"max_prompt_tokens is above the {room} that {settings.model} can read")
-        self.max_prompt_tokens = settings.max_prompt_tokens or min(
-            room or _DEFAULT_MAX_PROMPT_TOKENS, _DEFAULT_MAX_PROMPT_TOKENS
-        )
+        self.prepare_prompts(self.load_tokenizer(), context)
+
+    def open_checkpoint(self, settings: ModelSettings, weights: bool) -> None:
+        self.settings = settings
+        self._trusts_code = settings.engine_args.get("trust_remote_code") is True
+        self.checkpoint = fetch(settings.model, settings.revision, code=self._trusts_code, weights=weights)
+
+    def load_tokenizer(self) -> Any:
         # Where vLLM is installed, some Mistral models would get their maker's tokenizer, which has no chat template.
-        tokenizer = self.load(AutoTokenizer, mistral_format=False)
+        return self.load(AutoTokenizer, mistral_format=False)
+
+    def prepare_prompts(self, tokenizer: Any, context: int | None) -> None:
+        wanted, room = self.settings.max_prompt_tokens, context - 1 if context else None  # The answer takes one.
+        if room and (wanted or 0) > room:
+            raise SetupError(f"max_prompt_tokens is above the {room} that {self.settings.model} can read")
+        self.max_prompt_tokens = wanted or min(room or _DEFAULT_MAX_PROMPT_TOKENS, _DEFAULT_MAX_PROMPT_TOKENS)
         self.prompts = PromptBuilder(tokenizer, self.max_prompt_tokens)
 
     def load(self, auto_class: Any, **options: Any) -> Any:

@@ -33,6 +33,8 @@ class Prompt:
     spellings: tuple[Tokens, ...]
     """For each option, the ids that say it."""
     state_tokens: int = 0
+    state_at: int = 0
+    """The segment that holds the state."""
 
     def __len__(self) -> int:
         return sum(map(len, self.segments))
@@ -96,7 +98,7 @@ class PromptBuilder:
         else:
             state = self._plain(quoted + _PARAGRAPH)
             segments = (*frame.before, state, *frame.after)
-        prompt = Prompt(tuple(filter(None, segments)), frame.spellings, len(state))
+        prompt = Prompt(tuple(filter(None, segments)), frame.spellings, len(state), sum(map(bool, frame.before)))
         if len(prompt) > self._max_tokens:
             raise TooManyTokensError(
                 f"max_tokens_exceeded: the state ({len(state)} tokens) and the question make a prompt of "

@@ -48,7 +48,7 @@ def gpus_of(model: ModelSettings) -> float:
     if model.gpus is not None:
         return model.gpus
     has_gpus = ray.is_initialized() and ray.cluster_resources().get("GPU")
-    return model.tensor_parallel if has_gpus else 0
+    return model.tensor_parallel if has_gpus and not model.engine_url else 0
 
 
 def _replicas(model: ModelSettings) -> Application:

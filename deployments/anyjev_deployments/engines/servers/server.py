@@ -1,0 +1,153 @@
+"""One server: whether it may be read, as which model, and reading it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from anyjev_core.errors import OverloadedError
+from anyjev_core.messages import Priority
+from anyjev_deployments.engines.servers.api import Api, Room, Scores
+from anyjev_deployments.engines.servers.gate import Gate
+from anyjev_deployments.engines.servers.link import AbsentError, ServerError
+from anyjev_deployments.prompts.builder import Prompt
+from anyjev_deployments.routing.loop import all_or_none
+
+log = logging.getLogger(__name__)
+
+POLL_S = 1.0
+UNFIT_S = 10.0  # between examinations of a server that fails them
+IN_USE_S = 60.0  # between those of one that is being read, since weights can change under one name
+_PROBE_TOKENS = 256
+
+
+class Server:
+    """It is asked what it serves every second, and after each read. It is examined whenever it may have restarted."""
+
+    def __init__(self, api: Api, gate: Gate, examine: Callable[[Api, str], Awaitable[Room]]) -> None:
+        self.api = api
+        self.serves: str | None = None
+        """Its description, while it may be read."""
+        self.fault: ServerError | None = None
+        self.doubted = False
+        """It has failed a request, restarted or changed its model since it was examined."""
+        self.context: int | None = None
+        self._gate, self._examine = gate, examine
+        self._seen: tuple[str, str | None] | None = None
+        self._examination: asyncio.Task[None] | None = None
+        self._examined_at = self._read_at = 0.0
+        self._work: set[asyncio.Task[Any]] = set()
+
+    def __str__(self) -> str:
+        return f"the model server at {self.api.link.url}"
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_S)
+            with suppress(ServerError, OverloadedError):
+                await self._describe()
+                since = time.monotonic() - self._examined_at
+                if self.serves is None:
+                    due = isinstance(self.fault, AbsentError) or since > UNFIT_S
+                else:
+                    due = since > IN_USE_S and self._read_at > self._examined_at
+                if due or self.doubted:
+                    self._start_examination()
+
+    async def examined(self) -> None:
+        await asyncio.wait([examination := self._start_examination()])
+        if not examination.cancelled():
+            examination.result()
+
+    async def read(self, prompts: Sequence[Prompt], priority: Priority, serves: str) -> list[Scores]:
+        """Raises `ServerError` unless all were read by the model that `serves` describes."""
+        if self.doubted:
+            await self.examined()
+        if self.doubted or self.serves != serves:
+            raise self.fault or AbsentError("has restarted, or has begun to serve another model")
+        self._read_at = time.monotonic()
+        task = asyncio.create_task(self._read(prompts, priority))
+        self._work.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._work.remove(task)
+            task.cancel()
+        if task.cancelled():
+            raise self.fault or AbsentError("has restarted, or has begun to serve another model")
+        try:
+            return task.result()
+        except ServerError as error:
+            if error.status != 503:  # That is a full queue, or else the next poll gets the same.
+                self.doubted = True
+            raise
+
+    async def close(self) -> None:
+        if self._examination:
+            self._examination.cancel()
+        await self.api.link.close()
+
+    async def _read(self, prompts: Sequence[Prompt], priority: Priority) -> list[Scores]:
+        async def request(places: list[int]) -> dict[int, Scores]:
+            own = [prompts[place] for place in places]
+            lane = None if self.api.shares_prefixes else own[0].segments[:-1][: own[0].state_at + 1]
+            async with self._gate.turn(priority, sum(map(len, own)), lane):
+                return dict(zip(places, await self.api.score(own), strict=True))
+
+        parts = await all_or_none([request(places) for places in self.api.requests(prompts)])
+        await self._describe()  # If that is another model now, this task is cancelled.
+        await asyncio.sleep(0)  # for that to take effect
+        by_place = {place: scores for part in parts for place, scores in part.items()}
+        return [by_place[place] for place in range(len(prompts))]
+
+    async def _describe(self) -> str:
+        try:
+            described = await self.api.describe()
+        except ServerError as error:
+            self._seen = None
+            self._take_out(error)
+            raise
+        if (described, self.api.process) != self._seen:
+            self._seen, self.doubted = (described, self.api.process), True
+            self._drop_work()
+        return described
+
+    def _start_examination(self) -> asyncio.Task[None]:
+        if self._examination is None or self._examination.done():
+            self._examination = asyncio.create_task(self._be_examined())
+        return self._examination
+
+    async def _be_examined(self) -> None:
+        try:
+            described = await self._describe()
+            seen = self._seen
+            async with self._gate.turn("live", _PROBE_TOKENS, None):
+                self._gate.room = room = await self._examine(self.api, described)
+            await self._describe()
+            if self._seen != seen:
+                return
+        except ServerError as error:
+            self._take_out(error)
+        except OverloadedError:
+            self._take_out(AbsentError("answers only with 429"))
+        else:
+            if self.fault:
+                log.warning("%s is fit again, with %r", self, described)
+            self.serves, self.fault, self.doubted, self.context = described, None, False, room.context
+        finally:
+            self._examined_at = time.monotonic()
+
+    def _take_out(self, fault: ServerError) -> None:
+        if str(fault) != str(self.fault):
+            log.warning("%s is out of use: it %s", self, fault)
+        self.serves, self.fault, self.doubted = None, fault, False
+        self._drop_work()
+
+    def _drop_work(self) -> None:
+        """A frozen server would hold it until its timeout, and another model must not finish it."""
+        for task in self._work:
+            task.cancel()
+        if self._examination and self._examination is not asyncio.current_task():
+            self._examination.cancel()
