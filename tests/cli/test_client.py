@@ -9,6 +9,7 @@ from support.servers import KEY
 from support.stand_in import StandIn, echo
 
 from anyjev_cluster import AsyncClient, Client
+from anyjev_cluster.clients import sample
 from anyjev_cluster.clients.pace import Pace
 from anyjev_core import (
     AuthenticationError,
@@ -132,6 +133,20 @@ async def test_a_list_is_sampled_until_the_bound_is_claimed_and_the_rest_is_cove
     assert {how["priority"] for _, how in server.calls} == {"batch"}
 
 
+async def test_a_sample_waits_for_a_certificate_that_is_slow_to_come(pretend):
+    due = []
+
+    def late(state):
+        if not due and len(set(server.sent("traffic"))) >= 500:
+            due.append((time.monotonic() + 1, len(server.sent("traffic"))))
+        return echo(state, 0.01 if due and time.monotonic() > due[0][0] else None)
+
+    server, states = StandIn(late), NUMBERS[:900] * 3
+    assert await chosen(await pretend(server), states) == states
+    assert len(server.sent("traffic")) <= due[0][1] + 10 + 128 + 64
+    assert not server.sent("stream")
+
+
 @pytest.mark.parametrize(
     ("states", "options", "expected"),
     [
@@ -141,7 +156,8 @@ async def test_a_list_is_sampled_until_the_bound_is_claimed_and_the_rest_is_cove
         (iter(NUMBERS[:50]), {"source": "traffic"}, {"traffic": 50}),
     ],
 )
-async def test_what_no_sample_covers_is_a_stream(pretend, states, options, expected):
+async def test_what_no_sample_covers_is_a_stream(pretend, monkeypatch, states, options, expected):
+    monkeypatch.setattr(sample, "_PATIENCE_S", 0.2)
     server = StandIn(lambda state: echo(state, 0.01 if int(state) % 10 else None))
     await chosen(await pretend(server), states, **options)
     assert Counter(how["source"] for states, how in server.calls for _ in states) == expected

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,11 +13,15 @@ from support.local import body, replaying
 from support.servers import COMMAND, ROOT
 from support.stand_in import StandIn, echo
 from support.synthetic import choice
+from support.traffic import stream
 
 from anyjev_cluster.clients import batcher
+from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.clients.http import HttpTransport
 from anyjev_cluster.files.questions import read_questions
+from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import DeadlineError, EngineError, TooManyTokensError
+from anyjev_core.evaluation import as_served
 
 NUMBERS = list(map(str, range(3000)))
 WORDS = ("decide", "--questions", "q.json", "in.csv", "-o", "out.csv")
@@ -51,17 +56,34 @@ def test_a_real_models_answers_to_a_file_are_those_of_single_calls(cli, http, mo
         assert row["answers"]["team"]["probabilities"] == pytest.approx(expected, abs=1e-4)
 
 
-async def test_a_file_sorted_by_class_keeps_the_bound_and_stops_early(decide, listen, massive, massive_path):
-    numbers = sorted(range(5000), key=lambda number: massive.labels[number % len(massive)])
-    write(numbers, massive.question)
+@pytest.mark.parametrize("order", [0, *(pytest.param(order, marks=pytest.mark.long) for order in range(1, 40))])
+async def test_a_file_sorted_by_class_keeps_the_bound_stops_early_and_leaves_a_fair_profile(
+    decide, listen, massive, massive_path, record_property, order
+):
+    rows = stream(massive, order, "sorted")
+    write([f"{row} again {n}" for n, row in enumerate(rows)] if order % 2 else rows, massive.question)
     url = await listen(model=replaying(massive_path))
     assert (await decide(url)).status == 0
-    served, rotations = column("q_answer"), np.array(column("q_rotations"), int)
+    served, rotations = np.array(column("q_answer")), np.array(column("q_rotations"), int)
+
+    async def answers_to_the_trace(*flags):
+        assert (await decide(url, *flags)).status == 0
+        return np.array(column("q_answer"))
+
     write(range(len(massive)), massive.question)
-    assert (await decide(url, "--rotations", "all")).status == 0
-    full = np.array(column("q_answer"))[np.array(numbers) % len(massive)]
-    assert np.mean(served != full) <= 0.01
+    full = await answers_to_the_trace("--rotations", "all")
+    async with Admin(url) as admin:
+        (entry,) = [entry async for entry in admin.entries()]
+        left = as_served(massive, (await admin.entry(entry.key)).whole_profile)
+    fair = as_served(massive, calibrate(replace(massive, labels=np.full(len(massive), -1)), Goals()).profile)
+    answered, reference = left.probabilities.argmax(axis=-1), left.full_read.argmax(axis=-1)
+    lost = np.mean(fair.full_read.argmax(axis=-1) == massive.labels) - np.mean(reference == massive.labels)
+    differing, later = np.mean(served != full[rows]), np.mean(answered != reference)
+    record_property("differing, rotations, later, lost", np.round([differing, rotations.mean(), later, lost], 4))
+    assert differing <= 0.01
     assert rotations.mean() < 7
+    assert later <= 0.01
+    assert lost < 0.02
 
 
 @pytest.mark.parametrize(("stage", "after"), [("traffic", 400), ("covered", 1200)])
@@ -74,7 +96,7 @@ async def test_a_killed_run_keeps_its_sample_and_has_every_row_once(decide, pret
             await asyncio.Future()
 
     def certified_late(state):
-        return echo(state, 0.01 if len(first.sent("traffic") + second.sent("traffic")) > 600 else None)
+        return echo(state, 0.01 if len(first.sent("traffic") + second.sent("traffic")) > 500 else None)
 
     first, second = StandIn(certified_late, stall), StandIn(certified_late)
     url = await pretend(second)

@@ -34,7 +34,7 @@ class Many:
         self._drawn = {position: held[position] for position in self._sample.positions}
 
     async def take_sample(self) -> None:
-        async with aclosing(self._sample.answers(self._try)) as answers:
+        async with aclosing(self._sample.answers(self._try, self._drawn.values())) as answers:
             async for _, outcome in answers:
                 if isinstance(outcome, AnyJevError):
                     return  # The run will end at that state.

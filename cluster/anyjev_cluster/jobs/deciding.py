@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from anyjev_cluster.clients.batcher import REFUSALS, Batcher
 from anyjev_cluster.clients.caller import Caller, Overrides
@@ -149,7 +150,7 @@ class DecideJob:
     async def _take_sample(
         self, sample: Sample[str], rows: Iterable[Row], output: ResumableOutput | None, meter: Meter
     ) -> None:
-        wanted = set(sample.positions) - sample.outcomes.keys()
+        wanted = set(sample.positions)
         with tempfile.TemporaryFile() as drawn:  # Thousands of long rows would not be flat memory.
             offsets = {}
             for position, row in enumerate(rows):
@@ -157,11 +158,13 @@ class DecideJob:
                     offsets[position] = drawn.tell()
                     pickle.dump(row, drawn)
 
-            async def decide(position: int) -> DecideResponse | str:
+            def row_at(position: int) -> Row:
                 drawn.seek(offsets[position])
-                return await self._decide(pickle.load(drawn), "traffic")
+                return cast(Row, pickle.load(drawn))
 
-            async with aclosing(sample.answers(decide, self._ahead)) as answers:
+            states = (row_at(position).state for position in sample.positions)
+            answering = sample.answers(lambda position: self._decide(row_at(position), "traffic"), states, self._ahead)
+            async with aclosing(answering) as answers:
                 async for position, outcome in answers:
                     if output:
                         output.keep(position, outcome)
