@@ -78,7 +78,8 @@ class Noul(_Question):
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
         sides = self.criteria or NoulCriteria()
-        if not (self.instructions or sides.true or sides.false):
+        texts = (self.instructions, sides.true, sides.false)
+        if not any(text.strip() if isinstance(text, str) else text for text in texts):
             raise ValueError("a noul needs instructions, or criteria that describe true or false")
         return self
 

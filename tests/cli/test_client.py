@@ -194,6 +194,39 @@ async def test_a_bad_state_fails_at_its_own_position(pretend, error):
     assert found == NUMBERS[:170]
 
 
+@pytest.mark.parametrize("form", [list, iter])
+async def test_each_states_own_error_can_be_yielded_in_its_place(pretend, form):
+    def answer(state):
+        if error := {"7": TooManyTokensError, "9": EngineError}.get(state):
+            raise error("planted")
+        return echo(state)
+
+    def admit(states):
+        if "20" in states:  # as a gateway fails a whole call
+            raise UnavailableError("planted")
+
+    url, states = await pretend(StandIn(answer, admit)), [*NUMBERS[:50], None]
+
+    def block():
+        with Client(url, retries=0) as client:
+            return list(client.decide_many(form(states), ONE, return_exceptions=True))
+
+    errors = {"7": TooManyTokensError, "9": EngineError, "20": UnavailableError, None: InvalidRequestError}
+    found = [type(r) if isinstance(r, Exception) else r.choices["q"].choice for r in await asyncio.to_thread(block)]
+    assert found == [errors.get(state, state) for state in states]
+
+
+@pytest.mark.parametrize("error", [AuthenticationError, EngineError, UnavailableError, InvalidRequestError])
+async def test_an_error_that_every_state_would_meet_is_still_raised(pretend, error):
+    def admit(states):
+        raise error("planted")
+
+    questions = {"q": {"type": "choice"}} if error is InvalidRequestError else ONE
+    async with AsyncClient(await pretend(StandIn(admit=admit)), retries=0) as client:
+        with pytest.raises(error):
+            await anext(client.decide_many(NUMBERS[:9], questions, return_exceptions=True))
+
+
 async def test_only_the_states_that_met_an_outage_are_sent_again(pretend):
     faults = {"20": [UnavailableError], "30": [OverloadedError], "40": [DeadlineError] * 2}
 

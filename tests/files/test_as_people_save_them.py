@@ -4,7 +4,6 @@ import pytest
 
 from anyjev_cluster.files.labels import LabelReader
 from anyjev_cluster.files.questions import read_questions
-from anyjev_cluster.files.states import open_states
 from anyjev_core import Choice, Noul, Score
 from anyjev_core.errors import FormatError
 
@@ -13,15 +12,6 @@ EXPECTED = [("Crème, brûlée\nfor €5", "cat"), ("Plain; text", "dog")]
 JSON_LINES = "".join(
     json.dumps({"State": state, "label": label}, ensure_ascii=False) + "\n" for state, label in EXPECTED
 )
-
-
-@pytest.fixture
-def rows(tmp_path):
-    def read(data, name="states.csv", column="state", encoding=None):
-        (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        return list(open_states(tmp_path / name, column, encoding))
-
-    return read
 
 
 @pytest.mark.parametrize(

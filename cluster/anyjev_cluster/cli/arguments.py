@@ -50,8 +50,8 @@ def _decide(command: Parser) -> None:
     add = command.add_argument
     _states(command, required=True, hint="; - is standard input")
     add("--state", metavar="TEXT", help="one state, in place of STATES")
-    add("-o", "--output", type=Path, metavar="FILE", help=".csv, .tsv or .jsonl; an interrupted run resumes")
-    add("--format", choices=["csv", "tsv", "jsonl"], help="default: by the output's name, or else like the input")
+    add("-o", "--output", type=Path, metavar="FILE", help=".csv, .tsv, .jsonl or .parquet; a stopped run resumes")
+    add("--format", choices=["csv", "tsv", "jsonl", "parquet"], help="default: by -o, or else like the input")
     add("--rotations", type=_rotations, default="auto", metavar="auto|all|N", help="N is faster, and less accurate")
     add("--concurrency", type=_count, default=16, metavar="N", help="most requests at once (default: 16)")
     add("--priority", choices=["live", "batch"], help="batch gives way to live calls, and is the default for STATES")
@@ -117,10 +117,12 @@ def _profiles(command: Parser) -> None:
 def _states(command: Parser, required: bool, hint: str = "") -> None:
     add = command.add_argument
     add("--questions", type=Path, required=required, metavar="FILE", help="a request's questions, as JSON or YAML")
-    add("states", type=Path, nargs="?", metavar="STATES", help=f"CSV, TSV or JSON Lines{hint}")
-    add("--state-column", default="state", metavar="NAME", help="default: state")
+    add("states", type=Path, nargs="?", metavar="STATES", help=f"CSV, TSV, JSON Lines, Parquet or Excel{hint}")
+    add("--state-column", default="state", metavar="NAME", help="or a nested field, as a.b (default: state)")
     add("--label-column", metavar="NAME", help="the right answers (default: label, if there is one)")
     add("--encoding", type=_encoding, help="of STATES (default: UTF-8, UTF-16 or Windows-1252, whichever fits)")
+    add("--quoting", choices=["csv", "none"], help="whether quotes enclose cells; needed where a TSV file is unclear")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the one that has the state column)")
     add("--sample", type=_count, metavar="N", help="use N rows drawn at random")
 
 

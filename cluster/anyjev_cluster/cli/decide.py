@@ -4,6 +4,7 @@ from argparse import Namespace
 from contextlib import aclosing
 
 from anyjev_cluster.clients.caller import Caller, Overrides
+from anyjev_cluster.files.answers import output_format
 from anyjev_cluster.files.questions import read_questions
 from anyjev_cluster.files.text import check_output, replacing
 from anyjev_cluster.jobs.deciding import DecideJob
@@ -16,6 +17,8 @@ async def run(args: Namespace) -> int:
         args.usage_error("give either STATES or --state")
     if args.state is not None and (args.format or args.sample):
         args.usage_error("--format and --sample are for STATES; one --state is answered as JSON")
+    if args.state is not None and output_format(args.output, None) not in (None, "jsonl"):
+        args.usage_error(f"one --state is answered as JSON, and {args.output} is no name for that")
     if args.output and args.output.exists() and not args.output.is_file():
         args.usage_error("-o needs an ordinary file; without it, the answers go to standard output")
     questions = read_questions(args.questions)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from anyjev_cluster.files.questions import read_question
+from anyjev_cluster.files.states import Dialect, open_states
 from anyjev_cluster.jobs.examples import Example, draw, read_examples
 from anyjev_cluster.jobs.journal import Journal
 from anyjev_cluster.terminal import say
@@ -43,5 +44,5 @@ def given_examples(args: Namespace) -> tuple[Question, list[Example]]:
     if not (args.questions and args.states):
         args.usage_error("give --questions and STATES" + (", or --trace" if "trace" in args else ""))
     question = read_question(args.questions, args.question)
-    examples = read_examples(args.states, question, args.state_column, args.label_column, args.encoding)
+    examples = read_examples(open_states(args.states, Dialect.given(args)), question, args.label_column)
     return question, draw(examples, args.sample) if args.sample else list(examples)

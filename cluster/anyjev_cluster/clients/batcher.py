@@ -14,12 +14,25 @@ from anyjev_cluster.clients.caller import Caller, Outcome, Overrides, Questions,
 from anyjev_cluster.clients.http import pause_s, with_retries
 from anyjev_cluster.clients.pace import Pace
 from anyjev_core.canonical import state_text
-from anyjev_core.errors import DeadlineError, InvalidRequestError, OverloadedError, TooLargeError, TooManyTokensError
+from anyjev_core.errors import (
+    AnyJevError,
+    DeadlineError,
+    EngineError,
+    InvalidRequestError,
+    OverloadedError,
+    TooLargeError,
+    TooManyTokensError,
+    UnavailableError,
+)
 from anyjev_core.messages import DecideResponse, Source
 from anyjev_core.questions import Content
 
 REFUSALS = (InvalidRequestError, TooLargeError, TooManyTokensError)
 """What one bad state can cause."""
+
+FAULTS = (EngineError, UnavailableError)
+"""What either one state or the cluster can cause. If `PLAIN_STATE` is answered meanwhile, it was the state."""
+PLAIN_STATE = "0"
 
 _MOST_CHARACTERS_A_CALL = 1 << 19
 _PARTIAL_CALLS = 2  # With this many calls under way, the next waits until it is full.
@@ -44,10 +57,33 @@ class Batcher:
         self._concurrency = concurrency
         self._waiting: deque[_Asked] = deque()
         self._calls: dict[asyncio.Task[None], list[_Asked]] = {}
+        self._probe: asyncio.Future[DecideResponse] | None = None
         self._due = False
         self._pause: asyncio.TimerHandle | None = None
 
-    async def decide(self, state: Content, source: Source) -> DecideResponse:
+    async def outcome(self, state: Content, source: Source) -> DecideResponse | AnyJevError:
+        """Returns an error that is the state's own. Raises one that any state would meet, so that none is given up
+        for it, and `DeadlineError`."""
+        _ = self._asking  # Bad questions are no state's fault.
+        for alone in (False, True):
+            try:
+                return await self.decide(state, source, alone)
+            except REFUSALS as error:
+                return error
+            except FAULTS as error:
+                fault = error
+                await self._check_cluster()
+        return fault
+
+    async def _check_cluster(self) -> None:
+        """The states that fail together ask once."""
+        if self._probe is None or self._probe.done():
+            plain = self._overrides | {"rotations": 1}
+            self._probe = asyncio.ensure_future(self._caller.decide(PLAIN_STATE, self._questions, plain))
+            self._probe.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
+        await asyncio.shield(self._probe)
+
+    async def decide(self, state: Content, source: Source, apart: bool = False) -> DecideResponse:
         state, tries = checked_state(state), count()
 
         def ask(alone: bool) -> Awaitable[DecideResponse]:
@@ -55,7 +91,7 @@ class Batcher:
                 lambda: self._ask(state, source, alone, again=next(tries) > 0), self._caller.retries, patient=True
             )
 
-        for alone in (False, True):  # A deadline may have passed because of the states around it.
+        for alone in (apart, True):  # A deadline may have passed because of the states around it.
             with suppress(DeadlineError):
                 return await ask(alone)
         return await ask(alone=True)

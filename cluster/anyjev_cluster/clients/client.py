@@ -8,12 +8,12 @@ from concurrent.futures import Future
 from contextlib import ExitStack, aclosing
 from functools import partial
 from itertools import islice
-from typing import Self, TypeVar, Unpack
+from typing import Literal, Self, TypeVar, Unpack, overload
 
 from anyio.from_thread import start_blocking_portal
 
 from anyjev_cluster.clients.caller import Caller, Overrides, Questions
-from anyjev_cluster.clients.many import Many
+from anyjev_cluster.clients.many import Many, Result
 from anyjev_cluster.clients.ordered import in_order
 from anyjev_core.messages import DEFAULT_MODEL_NAME, DecideResponse
 from anyjev_core.questions import Content
@@ -42,15 +42,44 @@ class AsyncClient:
     async def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
         return await self._caller.decide(state, questions, overrides, patient=False)
 
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: Literal[False] = False,
+        **overrides: Unpack[Overrides],
+    ) -> AsyncGenerator[DecideResponse, None]: ...
+
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: bool,
+        **overrides: Unpack[Overrides],
+    ) -> AsyncGenerator[Result, None]: ...
+
     async def decide_many(
-        self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
-    ) -> AsyncGenerator[DecideResponse, None]:
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: bool = False,
+        **overrides: Unpack[Overrides],
+    ) -> AsyncGenerator[Result, None]:
         """A response for each state, in order, from at most `concurrency` batch calls at once.
 
         Of a list, a random sample is answered first. A lazy iterable is read at most `concurrency` states ahead.
-        It waits out a full queue, and raises any other error at the position of its state.
+        It waits out a full queue, and raises any other error at the position of its state. With `return_exceptions`,
+        an error that is the state's own is yielded there instead.
         """
-        many = Many(self._caller, states, questions, overrides, concurrency)
+        many = Many(self._caller, states, questions, overrides, concurrency, return_exceptions)
         await many.take_sample()
         async with aclosing(in_order(many.decide, enumerate(many.states), many.ahead)) as responses:
             async for response in responses:
@@ -89,14 +118,42 @@ class Client:
     def decide(self, state: Content, questions: Questions, **overrides: Unpack[Overrides]) -> DecideResponse:
         return self._wait(partial(self._caller.decide, state, questions, overrides, patient=False))
 
+    @overload
     def decide_many(
-        self, states: Iterable[Content], questions: Questions, *, concurrency: int = 16, **overrides: Unpack[Overrides]
-    ) -> Generator[DecideResponse, None, None]:
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: Literal[False] = False,
+        **overrides: Unpack[Overrides],
+    ) -> Generator[DecideResponse, None, None]: ...
+
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: bool,
+        **overrides: Unpack[Overrides],
+    ) -> Generator[Result, None, None]: ...
+
+    def decide_many(
+        self,
+        states: Iterable[Content],
+        questions: Questions,
+        *,
+        concurrency: int = 16,
+        return_exceptions: bool = False,
+        **overrides: Unpack[Overrides],
+    ) -> Generator[Result, None, None]:
         """See `AsyncClient.decide_many`."""
         # `states` is read here and not in the client's thread: it may be a cursor that is bound to this one.
-        many = Many(self._caller, states, questions, overrides, concurrency)
+        many = Many(self._caller, states, questions, overrides, concurrency, return_exceptions)
         self._wait(many.take_sample)
-        started: deque[Future[DecideResponse]] = deque()
+        started: deque[Future[Result]] = deque()
         try:
             numbered = enumerate(many.states)
             while taken := list(islice(numbered, many.stride)):

@@ -1,19 +1,54 @@
-"""The output of `decide`: each input row with its answers, as JSON Lines or a table."""
+"""The output of `decide`: each input row with its answers, as JSON Lines, a table or Parquet."""
 
 import csv
 import io
 import json
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
+from anyjev_cluster.files.rows import as_json, spelt
 from anyjev_core.answers import Answer, ChoiceAnswer, NoulAnswer
 from anyjev_core.canonical import NOUL_OPTIONS
+from anyjev_core.errors import FormatError
 from anyjev_core.messages import DecideResponse
 
 ERROR = "anyjev_error"
-_FIELDS = ("answer", "probability", "accept", "mass", "rotations", "profile")
+_FIELDS = {"answer": str, "probability": float, "accept": bool, "mass": float, "rotations": int, "profile": int}
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
+_FORMATS = {"csv": "csv", "tsv": "tsv", "parquet": "parquet"} | dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl")
+_PROMISING = re.compile(r"(?!(txt|out|log|tmp|dat)$)([a-z][a-z0-9]{1,6}|7z)")
+"""An ending by which another program would expect a format."""
+
+
+def output_format(path: Path | None, given: str | None) -> str | None:
+    """None if neither says. A file never gets the name of a format that it is not in."""
+    suffix = path.suffix.lower().lstrip(".") if path else ""
+    named = _FORMATS.get(suffix)
+    if not named and _PROMISING.fullmatch(suffix) and (not given or suffix in ("xlsx", "xls", "ods", "gz", "zip")):
+        raise FormatError(f"cannot write a .{suffix} file; the output can be .csv, .tsv, .jsonl or .parquet")
+    if given and named and (given == "parquet") != (named == "parquet"):
+        raise FormatError(f"{path} is no name for --format {given}")
+    if given == "parquet" and not path:
+        raise FormatError("--format parquet needs -o")
+    return given or named
+
+
+class Columns:
+    """Those that a table gains."""
+
+    def __init__(self, question_ids: Iterable[str]) -> None:
+        self._ids = list(question_ids)
+        self.types = {f"{name}_{field}": kind for name in self._ids for field, kind in _FIELDS.items()} | {ERROR: str}
+
+    def after(self, theirs: Sequence[str]) -> list[str]:
+        return [*(_own(name, self.types, theirs) for name in theirs), *self.types]
+
+    def values(self, outcome: DecideResponse | str) -> list[Any]:
+        if isinstance(outcome, str):
+            return [*[None] * (len(self.types) - 1), outcome]
+        return [*(cell for name in self._ids for cell in _cells(outcome.answers[name])), None]
 
 
 class JsonLinesAnswers:
@@ -25,27 +60,48 @@ class JsonLinesAnswers:
             record[ERROR] = outcome
         else:
             record["answers"] = outcome.model_dump(mode="json")["answers"]
-        return json.dumps(record, ensure_ascii=False) + "\n"
+        return as_json(record) + "\n"
 
 
 class TableAnswers:
     def __init__(self, columns: Sequence[str], question_ids: Iterable[str], delimiter: str) -> None:
         self._columns = columns
         self._delimiter = delimiter
-        self._added = [f"{name}_{field}" for name in question_ids for field in _FIELDS]
-        ours = [*self._added, ERROR]
-        self.header = self._line([*(_own(name, ours, columns) for name in columns), *ours])
+        self._added = Columns(question_ids)
+        self.header = table_line(self._added.after(columns), delimiter)
 
     def row(self, cells: Mapping[str, Any], outcome: DecideResponse | str) -> str:
-        kept = [cells.get(name) for name in self._columns]
-        if isinstance(outcome, str):
-            return self._line([*kept, *[None] * len(self._added), outcome])
-        return self._line([*kept, *(cell for answer in outcome.answers.values() for cell in _cells(answer)), None])
+        return table_line([*map(cells.get, self._columns), *self._added.values(outcome)], self._delimiter)
 
-    def _line(self, values: Iterable[Any]) -> str:
-        line = io.StringIO()
-        csv.writer(line, delimiter=self._delimiter).writerow(map(_as_text, values))
-        return line.getvalue()
+
+class ParquetAnswers:
+    """A Parquet file cannot be added to. So `row` gives a line for a draft, which `join` makes into one."""
+
+    header = ""
+
+    def __init__(self, columns: Sequence[str], question_ids: Iterable[str]) -> None:
+        self._added = Columns(question_ids)
+        self._names = self._added.after(columns)
+
+    def row(self, cells: Mapping[str, Any], outcome: DecideResponse | str) -> str:
+        return json.dumps(self._added.values(outcome)) + "\n"
+
+    def join(self, batches: Iterable[Any], draft: Path, file: IO[bytes]) -> None:
+        from anyjev_cluster.files.parquet import write_joined
+
+        with draft.open("rb") as lines:
+            write_joined(file, batches, self._names, list(self._added.types.values()), map(json.loads, lines))
+
+
+def table_line(values: Iterable[Any], delimiter: str) -> str:
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter).writerow(map(_as_text, values))
+    return line.getvalue()
+
+
+def encoded(text: str) -> bytes:
+    """Half of a character, which JSON can hold, is written as JSON writes it."""
+    return text.encode(errors="backslashreplace")
 
 
 def chosen_option(answer: Answer) -> str:
@@ -78,7 +134,8 @@ def _own(name: str, ours: Container[str], theirs: Container[str]) -> str:
 
 def _as_text(value: Any) -> str:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None or isinstance(value, int | float | dict | list):
+        return "" if value is None else as_json(value)
+    value = spelt(value)
     runs = value.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE_NUMBER.fullmatch(value)
-    return f"'{value}" if runs else value
+    return f"'{value}" if runs else str(value)

@@ -2,15 +2,17 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
-from anyjev_cluster.files.states import folded
+from anyjev_cluster.files.rows import folded, spelt
 from anyjev_core.canonical import canonical
 from anyjev_core.questions import Question
 from anyjev_core.trace import UNLABELLED
 
 _NOUL_SPELLINGS = (("false", "no", "n", "0"), ("true", "yes", "y", "1"))
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_NUMBER = re.compile(r"[-+−]?(?:\d+(?:\.\d+|,(?!\d{3}$)\d+)?|\.\d+)")  # 1,000 could be one or a thousand.
+_NUMBERED = re.compile(rf"^[(\[]?({_NUMBER.pattern})|({_NUMBER.pattern})[)\]]?$")
 
 
 class LabelReader:
@@ -21,19 +23,26 @@ class LabelReader:
             spellings = list(_NOUL_SPELLINGS)
         elif form.kind == "choice":
             spellings = [(name,) for name in form.options]
-        elif any(text.strip().isdecimal() for text in form.descriptions):
-            spellings = [(text,) for text in form.descriptions]  # "1" is then a level's text, not its place.
         else:
-            spellings = list(zip(form.descriptions, form.options, strict=True))
+            # Where a level is a number, "1" is a level's text and not its place. "1 - poor" leaves that open.
+            by_place = not any(isinstance(_loose(text), Decimal) for text in form.descriptions)
+            spellings = [
+                (text, place, *_own_numbers(text)) if by_place else (text, *_own_numbers(text))
+                for text, place in zip(form.descriptions, form.options, strict=True)
+            ]
+        self._advice = "; a level's place counts from 0, so write its text" if form.kind == "score" else ""
         self._names = [names[0] for names in spellings]
-        self._by_spelling: dict[str, set[int]] = {}
+        self._by_spelling: dict[str | Decimal, set[int]] = {}
         for option, names in enumerate(spellings):
             for name in names:
                 self._by_spelling.setdefault(_loose(name), set()).add(option)
 
     def index(self, label: Any) -> int:
         """The option's index, or `UNLABELLED` for an empty cell. Raises `ValueError` if it names none or several."""
-        text = label if isinstance(label, str) else json.dumps(label, ensure_ascii=False, sort_keys=True)
+        if isinstance(label, str | Decimal):
+            text = str(label)
+        else:
+            text = json.dumps(label, ensure_ascii=False, sort_keys=True, default=spelt)
         if label is None or label != label or not text.strip():  # pandas writes a missing value as NaN.
             return UNLABELLED
         for exact in (text, text.strip()):
@@ -42,10 +51,15 @@ class LabelReader:
         found = self._by_spelling.get(_loose(text), set())
         if len(found) == 1:
             return min(found)
-        names = ", ".join(map(repr, [self._names[option] for option in sorted(found)] or self._names))
-        raise ValueError(f"the label {text!r} {'could be any' if found else 'is none'} of {names[:400]}")
+        names = ", ".join(map(repr, [self._names[option] for option in sorted(found)] or self._names))[:400]
+        fault = f"could be any of {names}{self._advice}" if found else f"is none of {names}"
+        raise ValueError(f"the label {text[:200]!r} {fault}")
 
 
-def _loose(text: str) -> str:
+def _own_numbers(level: str) -> list[str]:
+    return [found[1] or found[2] for found in _NUMBERED.finditer(folded(level))]
+
+
+def _loose(text: str) -> str | Decimal:
     text = folded(text)
-    return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
+    return Decimal(text.replace(",", ".").replace("−", "-")) if _NUMBER.fullmatch(text) else text

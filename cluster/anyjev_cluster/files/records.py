@@ -2,11 +2,12 @@
 
 import csv
 import re
+import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-csv.field_size_limit(1 << 22)
+csv.field_size_limit(sys.maxsize)
 
 
 class Record(NamedTuple):
@@ -14,13 +15,15 @@ class Record(NamedTuple):
     """The first, if it has several."""
     values: list[str]
     problem: str | None = None
+    lines: Sequence[str] = ()
+    """As they were written."""
 
     @property
     def filled(self) -> int:
         return sum(bool(value.strip()) for value in self.values)
 
 
-def records(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Record]:
+def records(lines: Iterable[tuple[int, str]], delimiter: str, quoted: bool = True) -> Iterator[Record]:
     """A stray quote costs its own line, and the rest are read again."""
     source = iter(lines)
     again: deque[tuple[int, str]] = deque()
@@ -34,16 +37,17 @@ def records(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Record
     while True:
         taken.clear()
         try:
-            if (values := _first_record(iter(next_line, None), delimiter)) is None:
+            if (values := _first_record(iter(next_line, None), delimiter, quoted)) is None:
                 return
-            yield Record(taken[0][0], values)
+            yield Record(taken[0][0], values, lines=[line for _, line in taken])
         except csv.Error:
             again.extendleft(reversed(taken[1:]))
             yield _mended(*taken[0], delimiter)
 
 
-def _first_record(lines: Iterable[str], delimiter: str) -> list[str] | None:
-    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), None)
+def _first_record(lines: Iterable[str], delimiter: str, quoted: bool = True) -> list[str] | None:
+    quote = '"' if quoted else None
+    return next(csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True), None)
 
 
 def _mended(number: int, line: str, delimiter: str) -> Record:
@@ -51,4 +55,5 @@ def _mended(number: int, line: str, delimiter: str) -> Record:
     try:
         return Record(number, _first_record([re.sub(f'" +(?=[{delimiter}]|$)', '"', line)], delimiter) or [])
     except csv.Error:
-        return Record(number, line.rstrip("\n").split(delimiter), 'has a stray quote; inside quotes, write " as ""')
+        problem = 'has a stray quote; inside quotes, write " as "", or give --quoting none'
+        return Record(number, line.rstrip("\n").split(delimiter), problem)

@@ -2,39 +2,68 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+import chardet
 
 from anyjev_core.errors import FormatError
 
 _HEAD_BYTES = 1 << 20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NEARLY_AS_LIKELY = 0.65  # A few accents say little, and Western text then comes a close second.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def open_text(source: Path | int, name: str, encoding: str | None = None) -> io.TextIOWrapper:
+def open_text(source: Path | int, name: str, encoding: str | None = None, flag: str | None = None) -> io.TextIOWrapper:
     """Any line ending reads as a line feed. A byte that does not decode becomes a lone surrogate, so that it
-    spoils only its own row."""
+    spoils only its own row. `flag` is the one that gives the `encoding`, if there is one."""
     file = io.BufferedReader(io.FileIO(source, closefd=isinstance(source, Path)), _HEAD_BYTES)
-    if encoding is None:
-        head = file.peek()
-        if (line_end := head.rfind(b"\n")) > 4000:
-            head = head[: line_end + line_end % 2]  # not in the middle of a character, in any of the encodings
-        match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
-        best = next((found for found in match if "utf_8" in found.could_be_from_charset), match.best())
-        if best is None or head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-            file.close()
-            raise FormatError(f"{name} is not text in a known encoding; save it as CSV in UTF-8, or give --encoding")
-        encoding = "utf_8_sig" if best.bom and best.encoding == "utf_8" else best.encoding
-    return io.TextIOWrapper(file, encoding, errors="surrogateescape")
+    try:
+        return io.TextIOWrapper(file, encoding or _sure_encoding(file.peek(), name, flag), errors="surrogateescape")
+    except BaseException:
+        file.close()
+        raise
+
+
+def _sure_encoding(head: bytes, name: str, flag: str | None) -> str:
+    """A guess among the old code pages is often wrong, so only Windows-1252 is taken on trust."""
+    ranked = chardet.detect_all(head, True, max_bytes=_HEAD_BYTES, prefer_superset=True, compat_names=False)
+    least = ranked[0]["confidence"] * _NEARLY_AS_LIKELY
+    likely = [found["encoding"] or "utf-8" for found in ranked if found["confidence"] >= least]
+    if (guess := likely[0]).startswith(("utf-8", "utf-16", "utf-32")):
+        return guess.replace("-", "_")
+    lines = head.decode(errors="surrogateescape").split("\n")
+    if not (stray := [number for number, line in enumerate(lines, 1) if not is_whole(line)]):
+        return "utf_8"
+    mixed = len(stray) < sum(not line.isascii() for line in lines)
+    if not mixed and head.decode("cp1252", "replace") in (head.decode(one, "replace") for one in likely):
+        return "cp1252"
+    hint = f"{flag} utf-8 to lose only such lines" if mixed else f"{flag} (it may be {guess})"
+    raise FormatError(
+        f"{name}, line {stray[0]} is not UTF-8; save the file as UTF-8" + f", or give {hint}" * bool(flag)
+    )
+
+
+def numbered_lines(file: io.TextIOWrapper, name: str) -> Iterator[tuple[int, str]]:
+    """Files that were joined end to end may each have brought a byte-order mark."""
+    with file:
+        try:
+            for number, line in enumerate(file, 1):
+                yield number, line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise FormatError(f"{name} {undecoded(file.encoding)}") from None
+
+
+def undecoded(encoding: str) -> str:
+    return f"has bytes that are not {encoding}; save the file as UTF-8, or give --encoding"
 
 
 def is_whole(text: str) -> bool:
     """False if `open_text` met a byte that it could not decode."""
-    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
+    return text.isascii() or not _SURROGATE.search(text)
 
 
 @contextmanager

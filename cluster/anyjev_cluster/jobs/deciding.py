@@ -6,51 +6,52 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import cast
 
-from anyjev_cluster.clients.batcher import REFUSALS, Batcher
+from anyjev_cluster.clients.batcher import FAULTS, Batcher
 from anyjev_cluster.clients.caller import Caller, Overrides
 from anyjev_cluster.clients.ordered import in_order
 from anyjev_cluster.clients.pace import MOST_STATES_A_CALL
 from anyjev_cluster.clients.sample import Sample
-from anyjev_cluster.files.answers import JsonLinesAnswers, TableAnswers, chosen_option
-from anyjev_cluster.files.labels import LabelReader
-from anyjev_cluster.files.states import STANDARD_INPUT, Row, StatesFile, open_states
+from anyjev_cluster.files.answers import JsonLinesAnswers, ParquetAnswers, TableAnswers, encoded, output_format
+from anyjev_cluster.files.rows import Row
+from anyjev_cluster.files.states import STANDARD_INPUT, Dialect, StatesFile, open_states
 from anyjev_cluster.jobs.examples import draw
+from anyjev_cluster.jobs.marking import Marker
 from anyjev_cluster.jobs.meter import Meter
 from anyjev_cluster.jobs.output import Checkpoint, ResumableOutput
 from anyjev_cluster.terminal import say
-from anyjev_core.canonical import canonical
-from anyjev_core.errors import DeadlineError, EngineError, FormatError
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import DeadlineError, FormatError
 from anyjev_core.messages import DecideResponse, Source
 from anyjev_core.questions import Question
-from anyjev_core.trace import UNLABELLED
 
-_PLAIN_STATE = "0"
 _BYTES_AHEAD = 32 << 20
 _PIPE_ROWS_A_CALL = 8  # Nobody knows how long its rows are.
-_BAD_ROWS_SHOWN = 20
+
+_Writer = JsonLinesAnswers | TableAnswers | ParquetAnswers
 
 
 class DecideJob:
     def __init__(self, args: Namespace, questions: dict[str, Question], caller: Caller, overrides: Overrides) -> None:
         self._args = args
         self._questions = questions
-        self._caller = caller
         self._overrides = overrides
         self._batcher = Batcher(caller, questions, overrides, args.concurrency)
         self._ahead = args.concurrency * _PIPE_ROWS_A_CALL
         self._name = "standard input" if str(args.states) == "-" else str(args.states)
-        (self._first_id, first), *others = questions.items()
-        if args.label_column and others:
+        if args.label_column and len(questions) > 1:
             args.usage_error("--label-column needs a questions file with one question")
-        self._labels = None if others else LabelReader(first)
-        self._options = canonical(first).options
+        self._marker = Marker(self._name, questions, args.label_column)
+        self._dialect = Dialect.given(args)
+        self._format = output_format(args.output, args.format)
 
     async def run(self) -> int:
         """The exit status: 1 if a row could not be answered."""
@@ -60,7 +61,7 @@ class DecideJob:
             return await self._run_file(source)
         if not (args.output or args.sample or args.format in ("csv", "tsv")):
             with _interruptible():
-                rows = open_states(source, args.state_column, args.encoding, self._name)
+                rows = open_states(source, self._dialect, self._name)
             return await self._answer(lambda: rows, None, self._writer(rows, []), None)
         # These need the input twice, and a pipe gives it once.
         with tempfile.NamedTemporaryFile() as copy, open(source, "rb", closefd=isinstance(source, Path)) as pipe:
@@ -71,60 +72,71 @@ class DecideJob:
 
     async def _run_file(self, path: Path) -> int:
         args = self._args
-        survey = open_states(path, args.state_column, args.encoding, self._name)
-        fields: dict[str, None] = {}
-        total = usable = 0
-        first_problem = "has no rows"
-        for row in survey:
-            fields |= dict.fromkeys(row.cells)
-            first_problem = first_problem if total else f"has no usable row; line {row.line} {row.problem}"
-            total, usable = total + 1, usable + (row.problem is None)
-        if not usable:
-            raise FormatError(f"{self._name} {first_problem}")
-        if args.label_column and Row(0, dict.fromkeys(fields, "")).cell(args.label_column) is None:
-            raise FormatError(f"{self._name} has no column {args.label_column!r}")
-        fitting = _BYTES_AHEAD * total // path.stat().st_size
-        self._ahead = max(args.concurrency, min(args.concurrency * MOST_STATES_A_CALL, fitting))
+        survey = open_states(path, self._dialect, self._name)
+        total, columns = self._survey(survey, path.stat().st_size)
         drawn: list[Row] = []
 
         def rows() -> Iterable[Row]:
-            return drawn or StatesFile(path, self._name, args.state_column, survey.encoding)
+            return drawn or StatesFile(path, self._name, replace(self._dialect, encoding=survey.encoding))
 
         if args.sample:
             drawn, total = draw(rows(), args.sample), min(total, args.sample)
-        writer = self._writer(survey, list(fields))
+        writer = self._writer(survey, columns)
         if not args.output:
             return await self._answer(rows, total, writer, None)
         # A spreadsheet that saved the input in its own way needs the mark to open the output as UTF-8.
         mark = "\ufeff" if writer.header and survey.encoding not in ("utf_8", "utf-8", "utf8") else ""
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
-        shaping = (
-            self._questions,
-            writer.header,
-            survey.encoding,
-            args.state_column,
-            args.sample,
-            args.rotations,
-            args.model,
-        )
-        digest.update(repr(shaping).encode())
-        output = ResumableOutput(args.output, digest.hexdigest(), (mark + writer.header).encode())
+        shaping = (self._questions, writer.header, survey.encoding, args.state_column, args.sample, args.rotations)
+        digest.update(encoded(repr((*shaping, args.model, *filter(None, (args.quoting, args.sheet))))))
+        drafted = isinstance(writer, ParquetAnswers)
+        output = ResumableOutput(args.output, digest.hexdigest(), encoded(mark + writer.header), drafted)
         finished = False
         try:
             status = await self._answer(rows, total, writer, output)
+            if isinstance(writer, ParquetAnswers):
+                from anyjev_cluster.files.parquet import own_columns, typed_columns
+
+                lines = [row.line for row in drawn] or None
+                batches = own_columns(survey.parquet, lines) if survey.parquet else typed_columns(rows, columns)
+                with _interruptible(), output.finishing() as (draft, joined):
+                    writer.join(batches, draft, joined)
             finished = True
             return status
         finally:
             output.close(finished)
 
-    def _writer(self, states: StatesFile, fields: list[str]) -> JsonLinesAnswers | TableAnswers:
-        suffix = self._args.output.suffix.lower().lstrip(".") if self._args.output else ""
-        if suffix in ("xlsx", "xls", "ods"):
-            raise FormatError("the output can be .csv, .tsv or .jsonl; a spreadsheet opens the first two")
-        named = {"csv": "csv", "tsv": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}.get(suffix)
-        form = self._args.format or named or ("csv" if states.columns else "jsonl")
+    def _survey(self, states: StatesFile, size: int) -> tuple[int, list[str]]:
+        """The count of rows, and the columns. What is wrong with the whole file is found before any work."""
+        label = self._args.label_column
+        if label:
+            states.check_unique(label)
+        columns = dict.fromkeys(states.columns or ())
+        total = usable = characters = 0
+        first_problem = "has no rows"
+        with _interruptible():
+            for row in states:
+                columns |= dict.fromkeys(row.cells)
+                first_problem = first_problem if total else f"has no usable row; line {row.line} {row.problem}"
+                total, usable = total + 1, usable + (row.problem is None)
+                characters += len(state_text(row.state))
+                label = label if label and not row.has(label) else None
+        if not usable:
+            raise FormatError(f"{self._name} {first_problem}")
+        if label:
+            raise FormatError(f"{self._name} has no column {label!r}")
+        calls, fitting = self._args.concurrency, _BYTES_AHEAD * total // max(size, characters)
+        self._ahead = max(calls, min(calls * MOST_STATES_A_CALL, fitting))
+        return total, list(columns)
+
+    def _writer(self, states: StatesFile, fields: list[str]) -> _Writer:
+        form = self._format or ("csv" if states.columns and not states.parquet else "jsonl")
+        if form == "parquet":
+            return ParquetAnswers(states.columns or fields, self._questions)
         if form == "jsonl":
+            if self._args.output and self._args.output.suffix.lower() == ".json":
+                say(f"{self._args.output} will hold JSON Lines, an object on each line, and not one JSON document.")
             return JsonLinesAnswers()
         return TableAnswers(states.columns or fields, self._questions, "\t" if form == "tsv" else ",")
 
@@ -132,20 +144,13 @@ class DecideJob:
         if row.problem:
             return f"line {row.line} {row.problem}"
         try:
-            try:
-                return await self._batcher.decide(row.state, source)
-            except EngineError:
-                # An engine that fails on any state ends the run here, so that no row is given up for it.
-                await self._caller.decide(_PLAIN_STATE, self._questions, self._overrides | {"rotations": 1})
-                try:
-                    return await self._batcher.decide(row.state, source)
-                except EngineError as error:
-                    return f"line {row.line} could not be read: {error}"
-        except REFUSALS as error:
-            return f"line {row.line} was refused: {error}"
+            outcome = await self._batcher.outcome(row.state, source)
         except DeadlineError:
             advice = "raise limits.deadline_s or lower --rotations"
             raise DeadlineError(f"line {row.line} keeps passing the deadline; {advice}") from None
+        if isinstance(outcome, DecideResponse):
+            return outcome
+        return f"line {row.line} {'could not be read' if isinstance(outcome, FAULTS) else 'was refused'}: {outcome}"
 
     async def _take_sample(
         self, sample: Sample[str], rows: Iterable[Row], output: ResumableOutput | None, meter: Meter
@@ -174,14 +179,14 @@ class DecideJob:
         self,
         rows: Callable[[], Iterable[Row]],
         total: int | None,
-        writer: JsonLinesAnswers | TableAnswers,
+        writer: _Writer,
         output: ResumableOutput | None,
     ) -> int:
         """`rows` is called twice only if there is a `total`."""
         tally = output.tally if output else Checkpoint(job="")
         write = output.write if output else _print
         if not output:
-            write(writer.header.encode())
+            write(encoded(writer.header))
         sample: Sample[str] = Sample(total or 0, self._overrides)
         for kept in output.sampled() if output else ():
             sample.add(kept.position, kept.outcome)
@@ -196,38 +201,20 @@ class DecideJob:
             rest = islice(enumerate(rows()), tally.rows, None)
             async with aclosing(in_order(decide, rest, self._ahead, blocking=total is None)) as results:
                 async for position, row, outcome in results:
-                    self._count(tally, row, outcome)
-                    write(writer.row(row.cells, outcome).encode())
+                    self._marker.count(tally, row, outcome)
+                    write(encoded(writer.row(row.cells, outcome)))
                     if position not in sample.outcomes:
                         meter.count(outcome)
-        say(f"Answered {tally.rows - tally.failed} of {tally.rows} rows.")
-        if tally.labelled:
-            say(f"{tally.right} of the {tally.labelled} labelled rows are right; `eval` tells more.")
-        elif self._args.label_column:
-            say(f"No row has a usable label under {self._args.label_column!r}.")
+        self._marker.conclude(tally)
         return 1 if tally.failed else 0
-
-    def _count(self, tally: Checkpoint, row: Row, outcome: DecideResponse | str) -> None:
-        tally.rows += 1
-        if isinstance(outcome, str):
-            tally.failed += 1
-            if tally.failed <= _BAD_ROWS_SHOWN:
-                say(f"{self._name}, {outcome}")
-        elif self._labels:
-            try:
-                label = self._labels.index(row.cell(self._args.label_column or "label"))
-            except ValueError as error:
-                if self._args.label_column:  # A column that happens to be called `label` may mean something else.
-                    say(f"{self._name}, line {row.line}: {error}")
-                return
-            if label != UNLABELLED:
-                tally.labelled += 1
-                tally.right += self._options[label] == chosen_option(outcome.answers[self._first_id])
 
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """asyncio's own handler of Ctrl-C only cancels a task, which does not end a read that waits for a pipe."""
+    """asyncio's own handler of Ctrl-C only cancels a task, which does not end a long read, or a wait for a pipe."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield

@@ -4,11 +4,10 @@ import heapq
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from anyjev_cluster.files.labels import LabelReader
-from anyjev_cluster.files.states import open_states
+from anyjev_cluster.files.states import StatesFile
 from anyjev_core.canonical import state_text
 from anyjev_core.errors import FormatError
 from anyjev_core.questions import Content, Question
@@ -34,13 +33,12 @@ def draw(items: Iterable[T], count: int) -> list[T]:
     return [item for _, item in sorted(drawn, key=lambda numbered: numbered[0])]
 
 
-def read_examples(
-    path: Path, question: Question, state_column: str, label_column: str | None, encoding: str | None
-) -> Iterator[Example]:
+def read_examples(states: StatesFile, question: Question, label_column: str | None) -> Iterator[Example]:
     """Any bad row stops the run before the model works: figures from what was left would mislead."""
-    labels, problems = LabelReader(question), list[str]()
+    labels, problems, path = LabelReader(question), list[str](), states.name
+    states.check_unique(label_column or "label")
     rows = labelled = 0
-    for row in open_states(path, state_column, encoding):
+    for row in states:
         try:
             if row.problem:
                 raise ValueError(row.problem)

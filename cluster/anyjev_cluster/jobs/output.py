@@ -5,7 +5,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Literal
@@ -31,6 +31,8 @@ class Checkpoint(BaseModel):
     failed: int = 0
     labelled: int = 0
     right: int = 0
+    unclear: int = 0
+    """Labels that name no option, or several."""
 
 
 class SampledRow(BaseModel):
@@ -43,12 +45,15 @@ class SampledRow(BaseModel):
 class ResumableOutput:
     """A checkpoint beside the file says how much of it is sure. Whatever follows is cut off and done again.
 
-    The rows that were answered before their turn wait in a second file.
+    The rows that were answered before their turn wait in a second file. A `drafted` output is made from
+    a third when that is complete.
     """
 
-    def __init__(self, path: Path, job: str, header: bytes) -> None:
+    def __init__(self, path: Path, job: str, header: bytes, drafted: bool = False) -> None:
         self._marker = path.with_name(f"{path.name}.resume")
         self._sample_path = path.with_name(f"{path.name}.resume-sample")
+        self._output, self._drafted = path, drafted
+        self._path = path = path.with_name(f"{path.name}.resume-rows") if drafted else path
         self._file = _locked(path)
         try:
             saved = Checkpoint.model_validate_json(self._marker.read_bytes())
@@ -61,9 +66,9 @@ class ResumableOutput:
         else:
             self._marker.unlink(missing_ok=True)
             self._sample_path.unlink(missing_ok=True)
-            if path.stat().st_size:
-                backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
-                say(f"The earlier {path} is kept as {path.replace(next(b for b in backups if not b.exists()))}.")
+            if drafted:
+                self._file.truncate(0)
+            elif _set_aside(path):
                 self._file.close()
                 self._file = _locked(path)
             self._append(header)
@@ -106,6 +111,18 @@ class ResumableOutput:
         if time.monotonic() - self._saved_at > _CHECKPOINT_EVERY_S:
             self._save()
 
+    @contextmanager
+    def finishing(self) -> Iterator[tuple[Path, IO[bytes]]]:
+        """The complete draft, and the file to make from it."""
+        self._save()
+        partial = self._output.with_name(f"{self._output.name}.resume-part")
+        with partial.open("wb") as file:
+            yield self._path, file
+            file.flush()
+            os.fsync(file.fileno())
+        _set_aside(self._output)
+        partial.replace(self._output)
+
     def close(self, finished: bool) -> None:
         self._save()
         self._file.close()
@@ -113,6 +130,8 @@ class ResumableOutput:
         if finished:
             self._marker.unlink()
             self._sample_path.unlink(missing_ok=True)
+            if self._drafted:
+                self._path.unlink()
         else:
             say(f"Stopped after {self._answered()} rows. The same command goes on from there.")
 
@@ -123,6 +142,13 @@ class ResumableOutput:
         with replacing(self._marker) as marker:
             marker.write(self.tally.model_dump_json().encode())
         self._saved_at = time.monotonic()
+
+
+def _set_aside(path: Path) -> bool:
+    if held := path.exists() and path.stat().st_size > 0:
+        backups = (path.with_name(f"{path.name}.bak{number or ''}") for number in count())
+        say(f"The earlier {path} is kept as {path.replace(next(b for b in backups if not b.exists()))}.")
+    return held
 
 
 def _locked(path: Path) -> IO[bytes]:

@@ -7,11 +7,12 @@ from contextlib import aclosing
 import numpy as np
 
 from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.clients.batcher import FAULTS, PLAIN_STATE, REFUSALS
 from anyjev_cluster.clients.ordered import in_order
 from anyjev_cluster.jobs.examples import Example
 from anyjev_cluster.jobs.journal import FullRead, Journal
 from anyjev_cluster.terminal import progress, say
-from anyjev_core.errors import FormatError, InvalidRequestError, TooLargeError, TooManyTokensError
+from anyjev_core.errors import FormatError
 from anyjev_core.identity import Layout
 from anyjev_core.messages import TraceRequest, TraceResponse
 from anyjev_core.questions import Choice, Question
@@ -20,6 +21,14 @@ from anyjev_core.trace import Trace
 _REQUESTS_AT_ONCE = 4
 _MOST_STATES_A_REQUEST = 32
 _QUICK_S = 2.0
+
+
+class UnreadableStateError(FormatError):
+    """The cluster fails on this state, and reads others."""
+
+    def __init__(self, example: Example, cause: Exception) -> None:
+        super().__init__(f"the state on line {example.line} cannot be read: {cause}")
+        self.digest = example.digest
 
 
 class Recorder:
@@ -69,14 +78,18 @@ class Recorder:
                 start += len(batch)
                 yield batch
 
-        async def read_batch(batch: list[Example]) -> int:
+        async def read_batch(batch: list[Example], again: bool = False) -> int:
             nonlocal size
             started = time.monotonic()
             try:
                 response = await self._admin.trace(request.model_copy(update={"states": [e.state for e in batch]}))
-            except (TooLargeError, TooManyTokensError, InvalidRequestError) as error:
+            except (*REFUSALS, *FAULTS) as error:
+                if isinstance(error, FAULTS):
+                    await self._admin.trace(request.model_copy(update={"states": [PLAIN_STATE]}))
+                    if len(batch) == 1 and not again:
+                        return await read_batch(batch, again=True)
                 if len(batch) == 1:
-                    raise FormatError(f"the state on line {batch[0].line} cannot be read: {error}") from None
+                    raise UnreadableStateError(batch[0], error) from None
                 return await read_batch(batch[: len(batch) // 2]) + await read_batch(batch[len(batch) // 2 :])
             if response.profile_key != key:
                 raise FormatError("the cluster's model changed during the recording; run it again")

@@ -34,6 +34,19 @@ class ServeConfig(Section):
         return self.applications[0]
 
 
+class _Loader(yaml.SafeLoader):
+    """The library's own would keep the last of two equal keys."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
 def load_config(
     path: Path | None = None,
     *,
@@ -46,7 +59,7 @@ def load_config(
     if path:
         try:
             with open_text(path, str(path)) as file:
-                document = yaml.safe_load(file)
+                document = yaml.load(file, _Loader)
         except yaml.MarkedYAMLError as error:
             # Not the library's whole message, which quotes the line and so perhaps a password.
             line = error.problem_mark.line + 1 if error.problem_mark else 0

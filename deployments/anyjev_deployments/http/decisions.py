@@ -110,7 +110,7 @@ class PredicateQuestion(_Asked):
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
-        if not _joined(self.instructions):
+        if not _joined(self.instructions).strip():
             raise ValueError("a predicate needs instructions")
         return self
 

@@ -1,0 +1,51 @@
+"""Counts a run's rows as they are written: the bad ones, and the labelled ones that were answered rightly."""
+
+from anyjev_cluster.files.answers import chosen_option
+from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.rows import Row
+from anyjev_cluster.jobs.output import Checkpoint
+from anyjev_cluster.terminal import say
+from anyjev_core.canonical import canonical
+from anyjev_core.messages import DecideResponse
+from anyjev_core.questions import Question
+from anyjev_core.trace import UNLABELLED
+
+_BAD_ROWS_SHOWN = 20
+
+
+class Marker:
+    def __init__(self, name: str, questions: dict[str, Question], label_column: str | None) -> None:
+        self._name = name
+        self._label_column = label_column
+        (self._id, first), *others = questions.items()
+        self._labels = None if others else LabelReader(first)
+        self._options = canonical(first).options
+
+    def count(self, tally: Checkpoint, row: Row, outcome: DecideResponse | str) -> None:
+        tally.rows += 1
+        if isinstance(outcome, str):
+            tally.failed += 1
+            if tally.failed <= _BAD_ROWS_SHOWN:
+                say(f"{self._name}, {outcome}")
+        elif self._labels:
+            try:
+                label = self._labels.index(row.cell(self._label_column or "label"))
+            except ValueError as error:
+                tally.unclear += 1
+                # A column that happens to be called `label` may mean something else.
+                if tally.unclear <= (_BAD_ROWS_SHOWN if self._label_column else 1):
+                    say(f"{self._name}, line {row.line}: {error}")
+                return
+            if label != UNLABELLED:
+                tally.labelled += 1
+                tally.right += self._options[label] == chosen_option(outcome.answers[self._id])
+
+    def conclude(self, tally: Checkpoint) -> None:
+        say(f"Answered {tally.rows - tally.failed} of {tally.rows} rows.")
+        if tally.labelled:
+            say(f"{tally.right} of the {tally.labelled} labelled rows are right; `eval` tells more.")
+        elif self._label_column:
+            say(f"No row has a usable label under {self._label_column!r}.")
+        if tally.unclear:
+            were = "label was" if tally.unclear == 1 else "labels were"
+            say(f"{tally.unclear} {were} not understood, and not counted.")
