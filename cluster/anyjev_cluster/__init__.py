@@ -1,17 +1,17 @@
-"""What a person runs. `Client` and `AsyncClient` are the public names."""
+"""What a person runs. `Client`, `AsyncClient` and `Labeller` are the public names."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from anyjev_cluster.clients.client import AsyncClient, Client
+    from anyjev_cluster.clients.labeller import Labeller
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = ["AsyncClient", "Client", "Labeller"]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `anyjev-cluster --help` loads none of it.
     if name in __all__:
-        from anyjev_cluster.clients import client
-
-        return getattr(client, name)
+        return getattr(import_module(f"anyjev_cluster.clients.{'labeller' if name == 'Labeller' else 'client'}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support.local import body, replaying
 from support.servers import COMMAND, ROOT
@@ -20,7 +21,7 @@ from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.clients.http import HttpTransport
 from anyjev_cluster.files.questions import read_questions
 from anyjev_core.calibration import Goals, calibrate
-from anyjev_core.errors import DeadlineError, EngineError, TooManyTokensError
+from anyjev_core.errors import AuthenticationError, DeadlineError, EngineError, TooManyTokensError
 from anyjev_core.evaluation import as_served
 
 NUMBERS = list(map(str, range(3000)))
@@ -158,6 +159,21 @@ async def test_an_engine_that_reads_nothing_stops_the_run_and_costs_no_row(decid
     broken = False
     assert (await decide(url)).status == 0
     assert column("q_answer") == NUMBERS[:200]
+
+
+async def test_a_parquet_output_resumes_and_appears_only_when_it_is_whole(decide, pretend):
+    def admit(states):
+        if broken and len(server.calls) > 5:
+            raise AuthenticationError("planted")
+
+    write(NUMBERS[:200])
+    url, broken = await pretend(server := StandIn(admit=admit)), True
+    flags = ("-o", "out.parquet", "--rotations", 1)
+    assert ((await decide(url, *flags)).status, Path("out.parquet").exists()) == (1, False)
+    broken = False
+    assert "Resuming after" in (await decide(url, *flags)).err
+    assert pq.read_table("out.parquet")["q_answer"].to_pylist() == NUMBERS[:200]
+    assert not list(Path().glob("out.parquet.*"))
 
 
 async def test_a_deadline_that_only_the_cluster_knows_is_learned(decide, pretend, monkeypatch):

@@ -75,4 +75,4 @@ def test_the_ray_data_job(cluster, tmp_path):
     )
     rows = [row for path in tmp_path.glob("*.csv") for row in csv.DictReader(path.read_text().splitlines())]
     assert sorted(row["id"] for row in rows) == list("123456")
-    assert all(0 < float(row["about_money"]) < 1 for row in rows)
+    assert all(0 < float(row["money_probability"]) < 1 and not row["anyjev_error"] for row in rows)

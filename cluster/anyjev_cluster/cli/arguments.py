@@ -27,6 +27,7 @@ def parser() -> Parser:
     _record(command("record", "read every rotation of one question, and save the trace"))
     _calibrate(command("calibrate", "fit and certify one question's profile, and publish it"))
     _eval(command("eval", "measure the answers to one question", module="evaluate"))
+    _compare(command("compare", "replay a log of a decision API's calls, and see how far the answers agree"))
     _profiles(command("profiles", "see and manage what is known about each question"))
     return root
 
@@ -52,9 +53,28 @@ def _decide(command: Parser) -> None:
     add("--state", metavar="TEXT", help="one state, in place of STATES")
     add("-o", "--output", type=Path, metavar="FILE", help=".csv, .tsv, .jsonl or .parquet; a stopped run resumes")
     add("--format", choices=["csv", "tsv", "jsonl", "parquet"], help="default: by -o, or else like the input")
+    add("--priority", choices=["live", "batch"], help="batch gives way to live calls, and is the default for STATES")
+    _asking(command)
+
+
+def _compare(command: Parser) -> None:
+    add = command.add_argument
+    add("log", type=Path, metavar="LOG.jsonl", help='{"request": ..., "response": ...} on each line')
+    add("--encoding", type=_encoding, help="of the log")
+    add("--sample", type=_count, metavar="N", help="use N lines drawn at random")
+    add("--question", metavar="ID", help="only this one")
+    add("--json", action="store_true", help="print one JSON object")
+    add("--html", type=Path, metavar="FILE", help="write a page with every row that differs")
+    add("--labels", type=Path, metavar="FILE.jsonl", help="write one question's logged answers, for calibrate")
+    add("--api-price", type=_price, metavar="P", help="of a million input tokens")
+    add("--hourly-price", type=_price, metavar="P", help="of the cluster")
+    _asking(command)
+
+
+def _asking(command: Parser) -> None:
+    add = command.add_argument
     add("--rotations", type=_rotations, default="auto", metavar="auto|all|N", help="N is faster, and less accurate")
     add("--concurrency", type=_count, default=16, metavar="N", help="most requests at once (default: 16)")
-    add("--priority", choices=["live", "batch"], help="batch gives way to live calls, and is the default for STATES")
     _cluster(command)
 
 
@@ -163,6 +183,7 @@ def _checked(
 
 _count = _checked(int, lambda n: n >= 1, "a whole number from 1")
 _rate = _checked(float, lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.05")
+_price = _checked(float, lambda x: 0 < x < 1e9, "a price above 0")
 _rotations = _checked(int, lambda n: n >= 1, "auto, all or a whole number from 1", "auto", "all")
 _strength = _checked(float, lambda x: 0 <= x <= 2, "auto or a number from 0 to 2", "auto")
 _encoding = _checked(str, lambda name: "".encode(name) is not None and codecs.lookup(name), "a text encoding")

@@ -27,17 +27,22 @@ def given_trace(args: Namespace) -> Trace | None:
 
 def given_journal(args: Namespace) -> Journal:
     """For a command that may write no file, and whose states may lie in a folder that it cannot write to."""
-    if args.trace or not args.states:
-        return Journal()
+    return Journal(
+        None if args.trace or not args.states else cached(args.module, str(args.states.resolve()), args.question)
+    )
+
+
+def cached(command: str, *what: object) -> Path | None:
+    """A file in which a run of that command on `what` keeps its work so far. None if there is no room for one."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "anyjev-cluster").expanduser()
-    path = folder / f"{args.module}-{state_digest(ascii((str(args.states.resolve()), args.question)))}.resume"
+    path = folder / f"{command}-{state_digest(ascii(what))}.resume"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch()
     except OSError as error:
         say(f"The readings will be lost if this run fails: {folder}: {error.strerror}. Set XDG_CACHE_HOME.")
-        return Journal()
-    return Journal(path)
+        return None
+    return path
 
 
 def given_examples(args: Namespace) -> tuple[Question, list[Example]]:

@@ -10,6 +10,9 @@ from anyjev_core.canonical import canonical
 from anyjev_core.questions import Question
 from anyjev_core.trace import UNLABELLED
 
+LABELLED_BY = "labelled_by"
+"""The column in which `compare` marks a label as a model's answer, by a value that begins with `model`."""
+
 _NOUL_SPELLINGS = (("false", "no", "n", "0"), ("true", "yes", "y", "1"))
 _NUMBER = re.compile(r"[-+−]?(?:\d+(?:\.\d+|,(?!\d{3}$)\d+)?|\.\d+)")  # 1,000 could be one or a thousand.
 _NUMBERED = re.compile(rf"^[(\[]?({_NUMBER.pattern})|({_NUMBER.pattern})[)\]]?$")

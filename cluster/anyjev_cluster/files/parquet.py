@@ -76,7 +76,7 @@ def typed_columns(rows: Callable[[], Iterable[Row]], columns: Sequence[str]) -> 
     types = {name: _common_type(kinds[name] - {type(None)}, largest[name]) for name in columns}
     rest = iter(rows())
     while batch := list(islice(rest, 256)):
-        arrays = [_array([row.cells.get(name) for row in batch], kind) for name, kind in types.items()]
+        arrays = [array_of([row.cells.get(name) for row in batch], kind) for name, kind in types.items()]
         yield pa.record_batch(arrays, names=list(map(_encodable, columns)))
 
 
@@ -86,7 +86,7 @@ def _common_type(kinds: set[type], largest: int) -> type:
     return next(iter(kinds)) if len(kinds) == 1 and kinds <= _SCALARS.keys() and largest < 1 << 63 else str
 
 
-def _array(values: Iterable[Any], kind: type) -> Any:
+def array_of(values: Iterable[Any], kind: type) -> Any:
     if kind is str:
         values = [v if v is None else _encodable(v if isinstance(v, str) else as_json(v)) for v in values]
     return pa.array(values, _SCALARS[kind])
@@ -102,7 +102,7 @@ def write_joined(
     """Each row of `batches` with its values of `added`, which have those `kinds`. `names` has every column."""
     writer, group = None, list[Any]()
     for batch in filter(len, batches):
-        arrays = list(map(_array, zip(*islice(added, len(batch)), strict=True), kinds))
+        arrays = list(map(array_of, zip(*islice(added, len(batch)), strict=True), kinds))
         if writer is None:
             fields = [*batch.schema, *(pa.field("", array.type) for array in arrays)]
             # What pandas noted about its columns holds while they keep their names.

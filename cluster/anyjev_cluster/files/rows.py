@@ -40,7 +40,7 @@ class Row:
             return cls(line, cells, problem=str(error))
         if not isinstance(state, str | dict | list):
             found = "has no" if state is None else f"has {as_json(state)[:40]}, which is not text, as its"
-            return cls(line, cells, problem=f"{found} {state_column!r} (--state-column names the field)")
+            return cls(line, cells, problem=f"{found} {state_column!r}")
         state = state if isinstance(state, str) else json.loads(as_json(state))
         if not is_whole(state_text(state)):
             return cls(line, cells, problem=f"has half of a character under {state_column!r}")

@@ -123,7 +123,8 @@ class DecideJob:
                 characters += len(state_text(row.state))
                 label = label if label and not row.has(label) else None
         if not usable:
-            raise FormatError(f"{self._name} {first_problem}")
+            advice = f"; --state-column takes one of: {', '.join(columns)[:300]}" if total and columns else ""
+            raise FormatError(f"{self._name} {first_problem}{advice}")
         if label:
             raise FormatError(f"{self._name} has no column {label!r}")
         calls, fitting = self._args.concurrency, _BYTES_AHEAD * total // max(size, characters)

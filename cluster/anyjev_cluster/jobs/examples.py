@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.labels import LABELLED_BY, LabelReader
 from anyjev_cluster.files.states import StatesFile
+from anyjev_cluster.terminal import say
 from anyjev_core.canonical import state_text
 from anyjev_core.errors import FormatError
 from anyjev_core.questions import Content, Question
@@ -37,7 +38,7 @@ def read_examples(states: StatesFile, question: Question, label_column: str | No
     """Any bad row stops the run before the model works: figures from what was left would mislead."""
     labels, problems, path = LabelReader(question), list[str](), states.name
     states.check_unique(label_column or "label")
-    rows = labelled = 0
+    rows = labelled = by_model = 0
     for row in states:
         try:
             if row.problem:
@@ -47,6 +48,7 @@ def read_examples(states: StatesFile, question: Question, label_column: str | No
             problems.append(f"line {row.line}: {error}")
             continue
         rows, labelled = rows + 1, labelled + (label != UNLABELLED)
+        by_model += label != UNLABELLED and str(row.cells.get(LABELLED_BY)).startswith("model")
         yield Example(row.line, row.state, state_digest(state_text(row.state)), label)
     if problems:
         more = f" (and {len(problems) - _PROBLEMS_SHOWN} more)" if len(problems) > _PROBLEMS_SHOWN else ""
@@ -55,3 +57,7 @@ def read_examples(states: StatesFile, question: Question, label_column: str | No
         raise FormatError(f"{path} has no states")
     if label_column and not labelled:
         raise FormatError(f"{path} has no labels under {label_column!r}")
+    if by_model:
+        say(
+            f"{by_model} labels are another model's answers: accuracy and gates here mean agreement with it, not truth."
+        )
