@@ -22,7 +22,7 @@ JSON_LINES = "".join(
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         'sep=;\nid;state;label\n1;"Crème, brûlée\nfor €5";cat\n2;"Plain; text";dog',
-        'id\tstate\tlabel\n1\t"Crème, brûlée\nfor €5"\tcat\n2\tPlain; text\tdog\n',
+        'id\tstate\tlabel\n1\t"Crème, brûlée\nfor €5"\tcat\n\n\t\n2\tPlain; text\tdog\n \n',
         "Tickets, March\nState\n,,\n\n" + CLEAN.replace("cat\n", "cat\n,,\n\nid,state,label\n") + ",,\n",
         CLEAN.replace("id,state,label", ' ID , "State " ,LABEL,,'),
     ],

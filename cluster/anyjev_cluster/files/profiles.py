@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from anyjev_cluster.files.text import open_text
+from anyjev_cluster.terminal import say
 from anyjev_core.errors import FormatError
 from anyjev_core.profile import Profile
 
@@ -11,6 +12,8 @@ def read_profiles(path: Path) -> list[Profile]:
     with open_text(path, str(path)) as file:
         text = file.read()
     lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if not lines:
+        say(f"{path} is empty.")
     one_a_line = all(line.startswith("{") and line.endswith("}") for line in lines)
     try:
         return [Profile.from_json(record) for record in (lines if one_a_line else [text])]

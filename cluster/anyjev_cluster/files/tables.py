@@ -62,7 +62,7 @@ def find_header(heads: Mapping[str, Iterable[Record]], state_column: str, name: 
     if header is None or any(record.filled >= header.filled > 1 for record in above):
         firsts = (record for table in tables.values() for record in table[:5])
         likeliest = max(firsts, key=lambda record: record.filled, default=Record(1, []))
-        if not is_whole(cells := ", ".join(cell.strip() for cell in likeliest.values)) or not cells.isprintable():
+        if not is_whole(cells := ", ".join(cell.strip() for cell in likeliest.values)) or "\0" in cells:
             raise FormatError(f"{name} is not text in a known encoding; save it as CSV in UTF-8, or give --encoding")
         raise FormatError(
             f"{name} has no column {state_column!r} in its header (line {likeliest.line}); give --state-column "
@@ -87,7 +87,7 @@ def with_quotes_checked(
         return all(width <= line.count(delimiter) + 1 <= len(header.record.values) for line in lines if line.strip())
 
     for record in table:
-        parted = len(record.lines) > 1 or (record.lines and len(record.values) < width)
+        parted = len(record.lines) > 1 or (record.lines and record.filled and len(record.values) < width)
         if may_be_plain and record.problem and width <= len(record.values) <= len(header.record.values):
             record = record._replace(problem=None)
         elif parted and record.line > header.record.line:
