@@ -1,12 +1,15 @@
 """How good and how costly the answers are, as served and after each step of the method."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
 
 from anyjev_core.calibration import Goals, calibrate
-from anyjev_core.measures import brier_scores, calibration_error, coverage_at, exact_interval, resamples
+from anyjev_core.measures import brier_scores, calibration_error, coverage_at, exact_interval, resamples, share_of
+from anyjev_core.mistakes import ClassFigures, Confusion, Trust, classes_of, confusions_of, trust_of
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Shortcut, temperature_of
@@ -55,10 +58,15 @@ class Rung(Figures):
     """Of the difference from the rung before, on the same resamples."""
 
 
-class ClassFigures(BaseModel):
+class OutOfScope(BaseModel):
+    """Rows whose label names no option, so that any answer is wrong. The other figures count them as unlabelled."""
+
     states: int
-    recall: float | None
-    precision: float | None
+    labels: dict[str, int]
+    mean_confidence: float
+    accepted: int | None = None
+    accepted_error: float | None = None
+    """Among all accepted rows with any label, these included."""
 
 
 class Evaluation(Figures):
@@ -66,6 +74,7 @@ class Evaluation(Figures):
 
     states: int
     labelled: int
+    distinct_labelled: int
     rotations_total: int
     profile: int | None
     in_sample: bool
@@ -76,7 +85,10 @@ class Evaluation(Figures):
     accepted_error: float | None = None
     missed: float | None = None
     false_alarms: float | None = None
+    out_of_scope: OutOfScope | None = None
+    trust: Trust | None = None
     classes: dict[str, ClassFigures] | None = None
+    confusions: list[Confusion] | None = None
     ladder: list[Rung]
 
 
@@ -125,15 +137,21 @@ def marks(trace: Trace, answers: Answers) -> Floats:
     return np.array([served.max(axis=-1), served.argmax(axis=-1) == labels, brier_scores(served, labels)])
 
 
-def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
-    served = as_served(trace, profile)
-    in_sample = profile is not None and bool(np.isin(trace.witnesses, profile.witnesses.split()).any())
+def is_in_sample(trace: Trace, profile: Profile | None) -> bool:
+    return profile is not None and bool(np.isin(trace.witnesses, profile.witnesses.split()).any())
+
+
+def evaluate(trace: Trace, profile: Profile | None, outside: Sequence[str] = ()) -> Evaluation:
+    """`outside` has, for each row, its label if that names no option, and otherwise an empty string."""
+    served, in_sample = as_served(trace, profile), is_in_sample(trace, profile)
     own = profile if profile and not in_sample else None
     steps = _ladder(trace, own) if own else _cross_fitted_ladder(trace, profile)
+    states, state_of_row = np.unique(trace.state_digests[trace.labelled], return_inverse=True)
     evaluation = Evaluation(
         **figures_of(trace, served).model_dump(),
         states=len(trace),
         labelled=trace.labelled.sum(),
+        distinct_labelled=len(states),
         rotations_total=len(trace.rotations),
         profile=profile.version if profile else None,
         in_sample=in_sample,
@@ -143,14 +161,18 @@ def evaluate(trace: Trace, profile: Profile | None) -> Evaluation:
         ],
     )
     if trace.labelled.any():
-        states, state_of_row = np.unique(trace.state_digests[trace.labelled], return_inverse=True)
         draws = [_bootstrap(marks(trace, answers), state_of_row) for answers in (*steps, served)]
         for figures, drawn in zip((*evaluation.ladder, evaluation), draws, strict=True):
             # A bootstrap of few states, all right, would claim certainty.
             figures.intervals = _intervals(drawn) | {"accuracy": exact_interval(figures.accuracy or 0, len(states))}
         for rung, drawn, before in zip(evaluation.ladder[1:], draws[1:], draws, strict=False):
             rung.change_intervals = _intervals(drawn - before)
-        evaluation.classes = _classes(trace, served)
+        confidence, correct, _ = marks(trace, served)
+        evaluation.trust = trust_of(confidence, correct, state_of_row, _intervals(draws[-1])["ece"][1])
+        evaluation.classes = classes_of(trace, served.probabilities)
+        evaluation.confusions = confusions_of(trace, served.probabilities)
+    if any(outside):
+        evaluation.out_of_scope = _out_of_scope(trace, served, profile, outside)
     _add_gates(evaluation, trace, served, profile)
     return evaluation
 
@@ -198,21 +220,15 @@ def _intervals(draws: Floats) -> dict[str, Interval]:
     return dict(zip(_RESAMPLED, zip(low, high, strict=True), strict=True))
 
 
-def _share(flags: np.ndarray) -> float | None:
-    return float(flags.mean()) if len(flags) else None
-
-
-def _classes(trace: Trace, served: Answers) -> dict[str, ClassFigures]:
-    labels, choices = trace.labels[trace.labelled], served.probabilities[trace.labelled].argmax(axis=-1)
-    right = labels == choices
-    return {
-        name: ClassFigures(
-            states=(labels == option).sum(),
-            recall=_share(right[labels == option]),
-            precision=_share(right[choices == option]),
-        )
-        for option, name in enumerate(trace.options)
-    }
+def _out_of_scope(trace: Trace, served: Answers, profile: Profile | None, outside: Sequence[str]) -> OutOfScope:
+    rows, confidence = np.array(list(map(bool, outside))), served.probabilities.max(axis=-1)
+    labels = dict(Counter(filter(None, outside)).most_common())
+    found = OutOfScope(states=rows.sum(), labels=labels, mean_confidence=confidence[rows].mean())
+    if profile and (fit := profile.served_fit) and fit.error_gate:
+        accepted, wrong = confidence >= fit.error_gate.threshold, served.probabilities.argmax(axis=-1) != trace.labels
+        found.accepted = int(accepted[rows].sum())
+        found.accepted_error = share_of(wrong[accepted & (trace.labelled | rows)])
+    return found
 
 
 def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: Profile | None) -> None:
@@ -221,8 +237,11 @@ def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: P
     if error_gate := fit.error_gate:
         accepted = served.probabilities.max(axis=-1) >= error_gate.threshold
         wrong = served.probabilities.argmax(axis=-1) != trace.labels
-        evaluation.accepted, evaluation.accepted_error = (_share(accepted), _share(wrong[accepted & trace.labelled]))
+        evaluation.accepted, evaluation.accepted_error = (
+            share_of(accepted),
+            share_of(wrong[accepted & trace.labelled]),
+        )
     if miss_gate := fit.miss_gate:
         flagged = served.probabilities[:, 1] >= miss_gate.threshold
-        evaluation.missed = _share(~flagged[trace.labels == 1])
-        evaluation.false_alarms = _share(flagged[trace.labels == 0])
+        evaluation.missed = share_of(~flagged[trace.labels == 1])
+        evaluation.false_alarms = share_of(flagged[trace.labels == 0])

@@ -11,6 +11,10 @@ BINS = 10
 _RESAMPLES = 1000
 
 
+def share_of(flags: np.ndarray) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
 def confidence_bins(confidence: Floats) -> Ints:
     return np.minimum(confidence * BINS, BINS - 1).astype(int)
 

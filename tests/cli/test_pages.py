@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from support.servers import COMMAND, KEY
-from support.synthetic import saved, simulated_trace
+from support.synthetic import simulated_trace, with_states
 
 from anyjev_core import Choice
 
@@ -56,15 +56,22 @@ def test_the_console_asks_for_a_key_and_shows_markup_as_text(cluster, page):
     assert all(url.startswith(cluster.url) for url in requested)
 
 
-def test_the_evaluation_page(page, tmp_path):
-    question = Choice(instructions=MARKUP, criteria={MARKUP: None, "x": None, "y": None})
-    trace = saved(replace(simulated_trace(200, options=3), question=question), tmp_path / "t.npz")
-    subprocess.run([COMMAND, "eval", "--trace", trace, "--html", tmp_path / "page.html"], check=True)
+def test_the_evaluation_page_opens_with_its_findings_and_fits_a_phone(page, tmp_path):
+    question = Choice(instructions=MARKUP, criteria={MARKUP: None, "x" * 80: None, "y": None})
+    trace, states = with_states(replace(simulated_trace(200, options=3, signal=1), question=question), tmp_path, MARKUP)
+    flags = ("--against", "profile=none", "--html", tmp_path / "page.html")
+    subprocess.run([COMMAND, "eval", "--trace", trace, states, *flags], check=True)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
+    page.set_viewport_size({"width": 375, "height": 667})
     page.goto((tmp_path / "page.html").as_uri())
     assert page.locator("h1").inner_text() == MARKUP
+    assert page.locator("#findings p").first.inner_text().startswith("As served, ")
     assert page.get_by_role("cell", name=MARKUP).count() == 1
+    assert MARKUP in page.locator("ol li li").first.inner_text()
     assert page.locator("svg").count() == 4
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    for section in page.locator("section:has(table)").all():
+        assert set(section.locator("th").all_inner_texts()[1:]) <= set(section.locator("dfn").all_inner_texts())
     assert_only_text(page)
     assert len(requested) == 1

@@ -1,5 +1,8 @@
 """Simulated traces, whose truth is known."""
 
+import json
+from dataclasses import replace
+
 import numpy as np
 
 from anyjev_core.identity import ModelIdentity
@@ -37,3 +40,13 @@ def saved(trace, path):
     with path.open("wb") as file:
         trace.save(file)
     return path
+
+
+def with_states(trace, folder, text="state", labels=None):
+    """Saves a trace, and a file of the states that it is then of: `text 0`, `text 1` and so on."""
+    texts = [f"{text} {row}" for row in range(len(trace))]
+    labels = labels or [trace.options[label] if label >= 0 else None for label in trace.labels]
+    rows = (json.dumps({"state": state, "label": label}) for state, label in zip(texts, labels, strict=True))
+    (folder / "states.jsonl").write_text("\n".join(rows))
+    named = replace(trace, state_digests=np.array(list(map(state_digest, texts))))
+    return saved(named, folder / "trace.npz"), folder / "states.jsonl"

@@ -8,6 +8,8 @@ from typing import Any
 
 Parser = argparse.ArgumentParser
 
+_LAYOUTS = ("state-first", "question-first", "options-first")
+
 
 def parser() -> Parser:
     root = Parser(
@@ -101,7 +103,10 @@ def _calibrate(command: Parser) -> None:
 def _eval(command: Parser) -> None:
     add = command.add_argument
     _recording(command, required=False)
-    add("--profile", type=Path, metavar="PROFILE.json", help="default: the cluster's, or none with --trace")
+    add("--profile", type=Path, metavar="PROFILE.json", help="or none (default: the cluster's, none with --trace)")
+    compared = f"compare on the same rows with this command, but for one of: {', '.join(_AGAINST)}; may be repeated"
+    add("--against", type=_against, action="append", default=[], metavar="FLAG=VALUE", help=compared)
+    add("--out-of-scope", action="store_true", help="a label that names no option means that none is right")
     add("--flips", action="store_true", help="also read the options in reverse order")
     add("--json", action="store_true", help="print one JSON object")
     add("--html", type=Path, metavar="FILE", help="write a page with charts")
@@ -149,8 +154,7 @@ def _states(command: Parser, required: bool, hint: str = "") -> None:
 def _recording(command: Parser, required: bool) -> None:
     _states(command, required)
     command.add_argument("--question", metavar="ID", help="which one, if the file has several")
-    layouts = ["state-first", "question-first", "options-first"]
-    command.add_argument("--layout", choices=layouts, help="default: the one in which the question is served")
+    command.add_argument("--layout", choices=_LAYOUTS, help="default: the one in which the question is served")
     if not required:
         command.add_argument("--trace", type=Path, metavar="TRACE.npz", help="in place of --questions and STATES")
     _cluster(command)
@@ -187,3 +191,15 @@ _price = _checked(float, lambda x: 0 < x < 1e9, "a price above 0")
 _rotations = _checked(int, lambda n: n >= 1, "auto, all or a whole number from 1", "auto", "all")
 _strength = _checked(float, lambda x: 0 <= x <= 2, "auto or a number from 0 to 2", "auto")
 _encoding = _checked(str, lambda name: "".encode(name) is not None and codecs.lookup(name), "a text encoding")
+_AGAINST: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("profile", "trace", "questions"), Path),
+    **dict.fromkeys(("question", "model", "label-column"), str),
+    "layout": _checked(str, _LAYOUTS.__contains__, f"one of {', '.join(_LAYOUTS)}"),
+}
+
+
+def _against(text: str) -> tuple[str, Any]:
+    flag, _, value = text.partition("=")
+    if flag not in _AGAINST or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not FLAG=VALUE, with one of {', '.join(_AGAINST)}")
+    return flag, _AGAINST[flag](value)

@@ -1,52 +1,90 @@
 """`anyjev-cluster eval`"""
 
+import json
 from argparse import Namespace
+from pathlib import Path
 
-from anyjev_cluster.cli.sources import given_examples, given_journal, given_trace
+import numpy as np
+
+from anyjev_cluster.cli.sources import examples_for, given_examples, given_journal
 from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.files.profiles import read_profile
 from anyjev_cluster.files.text import check_output, replacing
 from anyjev_cluster.jobs.journal import Journal
 from anyjev_cluster.jobs.recording import Recorder
-from anyjev_cluster.reports.evaluation import IN_SAMPLE, describe_evaluation
+from anyjev_cluster.jobs.trials import Trial
+from anyjev_cluster.reports.evaluation import describe_evaluation
+from anyjev_cluster.reports.findings import IN_SAMPLE, Rival
 from anyjev_cluster.reports.page import evaluation_page
 from anyjev_cluster.terminal import say, show
 from anyjev_core.errors import FormatError
-from anyjev_core.evaluation import evaluate
 from anyjev_core.profile import Profile
 from anyjev_core.trace import Trace
 
+_NO_PROFILE = Path("none")
+_RECORDING = ("questions", "question", "model", "layout")
+
 
 async def run(args: Namespace) -> None:
+    others = _other_side(args) if args.against else None
     if args.html:
-        check_output(args.html, args.states, args.questions, args.trace, args.profile)
-    profile = read_profile(args.profile) if args.profile else None
+        for side in filter(None, (args, others)):
+            check_output(args.html, side.states, side.questions, side.trace, side.profile)
     journal = given_journal(args)
-    if (trace := given_trace(args)) is None:
-        trace, profile = await _record(args, profile, journal)
-    elif args.flips and trace.reversed_logprobs is None:
-        raise FormatError(f"{args.trace} has no reversed reading; make it with `record --flips`")
-    evaluation = evaluate(trace, profile)
+    trial = await _trial(args, journal)
+    name = " ".join(f"{flag}={value}" for flag, value in args.against)
+    rival = Rival(name, trial.against(await _trial(others, journal))) if others else None
+    evaluation = trial.evaluated()
     if args.html:
         with replacing(args.html) as file:
-            file.write(evaluation_page(trace, profile, evaluation).encode())
+            file.write(evaluation_page(trial.trace, trial.profile, evaluation, rival).encode())
     if args.json:
-        print(evaluation.model_dump_json(indent=2, exclude_none=True))
+        against = {"against": rival.paired.model_dump(exclude_none=True)} if rival else {}
+        print(json.dumps(evaluation.model_dump(exclude_none=True) | against, indent=2, ensure_ascii=False))
         if evaluation.in_sample:
             say(IN_SAMPLE)
     else:
-        show(*describe_evaluation(evaluation))
+        show(*describe_evaluation(evaluation, rival))
     journal.remove()
 
 
-async def _record(args: Namespace, profile: Profile | None, journal: Journal) -> tuple[Trace, Profile | None]:
+def _other_side(args: Namespace) -> Namespace:
+    """The same command with some flags changed. A profile belongs to one question, model and layout."""
+    changes = {flag.replace("-", "_"): value for flag, value in args.against}
+    if len(changes) < len(args.against):
+        args.usage_error("--against compares with one other way of answering, so give each of its flags once")
+    if changes.keys() & _RECORDING and (args.trace or "trace" in changes):
+        args.usage_error("a trace is already read, so --against can change only its trace, profile or label-column")
+    unset = ["profile"] * bool(changes.keys() & {*_RECORDING, "trace"}) + ["questions", "layout"] * ("trace" in changes)
+    return Namespace(**vars(args) | dict.fromkeys(unset) | {"flips": False} | changes)
+
+
+async def _trial(args: Namespace, journal: Journal) -> Trial:
+    profile = read_profile(args.profile) if args.profile not in (None, _NO_PROFILE) else None
+    if args.trace is None:
+        return await _recorded(args, profile, journal)
+    if args.questions or args.layout:
+        args.usage_error("--trace takes the place of --questions and --layout")
+    if (args.out_of_scope or args.label_column) and not args.states:
+        args.usage_error("--out-of-scope and --label-column are about STATES; give that beside --trace")
+    trace = Trace.load(args.trace)
+    if args.flips and trace.reversed_logprobs is None:
+        raise FormatError(f"{args.trace} has no reversed reading; make it with `record --flips`")
+    trial = Trial.of(trace, profile)
+    if args.states:
+        with np.load(args.trace) as arrays:
+            trial = trial.with_text(list(examples_for(args, trace.question)), by_order="state_digests" not in arrays)
+    return trial.sample(args.sample) if args.sample else trial
+
+
+async def _recorded(args: Namespace, profile: Profile | None, journal: Journal) -> Trial:
     question, examples = given_examples(args)
     async with Admin(args.url) as admin:
         recorder = Recorder(admin, args.model, question, journal)
         served = await recorder.describe()
-        if profile is None and (entry := await admin.entry(served.profile_key)) and (found := entry.whole_profile):
+        if not args.profile and (entry := await admin.entry(served.profile_key)) and (found := entry.whole_profile):
             profile = found.under(served.prior_strength) if args.layout in (None, found.reference.layout) else None
         elif profile and (profile.key != served.profile_key or args.layout not in (None, profile.reference.layout)):
             raise FormatError(f"{args.profile} is for another question, model or layout than the one to be read")
         layout = profile.reference.layout if profile else args.layout
-        return await recorder.record(examples, layout, args.flips), profile
+        return Trial(await recorder.record(examples, layout, args.flips), profile, examples)

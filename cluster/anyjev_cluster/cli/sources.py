@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -49,5 +50,10 @@ def given_examples(args: Namespace) -> tuple[Question, list[Example]]:
     if not (args.questions and args.states):
         args.usage_error("give --questions and STATES" + (", or --trace" if "trace" in args else ""))
     question = read_question(args.questions, args.question)
-    examples = read_examples(open_states(args.states, Dialect.given(args)), question, args.label_column)
+    examples = examples_for(args, question)
     return question, draw(examples, args.sample) if args.sample else list(examples)
+
+
+def examples_for(args: Namespace, question: Question) -> Iterator[Example]:
+    states = open_states(args.states, Dialect.given(args))
+    return read_examples(states, question, args.label_column, getattr(args, "out_of_scope", False))

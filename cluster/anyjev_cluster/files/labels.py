@@ -18,6 +18,10 @@ _NUMBER = re.compile(r"[-+−]?(?:\d+(?:\.\d+|,(?!\d{3}$)\d+)?|\.\d+)")  # 1,000
 _NUMBERED = re.compile(rf"^[(\[]?({_NUMBER.pattern})|({_NUMBER.pattern})[)\]]?$")
 
 
+class NoOptionError(ValueError):
+    """The label names none."""
+
+
 class LabelReader:
     def __init__(self, question: Question) -> None:
         form = canonical(question)
@@ -56,7 +60,7 @@ class LabelReader:
             return min(found)
         names = ", ".join(map(repr, [self._names[option] for option in sorted(found)] or self._names))[:400]
         fault = f"could be any of {names}{self._advice}" if found else f"is none of {names}"
-        raise ValueError(f"the label {text[:200]!r} {fault}")
+        raise (ValueError if found else NoOptionError)(f"the label {text[:200]!r} {fault}")
 
 
 def _own_numbers(level: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from anyjev_cluster.files.labels import LABELLED_BY, LabelReader
+from anyjev_cluster.files.labels import LABELLED_BY, LabelReader, NoOptionError
 from anyjev_cluster.files.states import StatesFile
 from anyjev_cluster.terminal import say
 from anyjev_core.canonical import state_text
@@ -25,6 +25,8 @@ class Example:
     state: Content
     digest: str
     label: int
+    outside: str = ""
+    """A label that names no option, if those are out of scope."""
 
 
 def draw(items: Iterable[T], count: int) -> list[T]:
@@ -34,22 +36,27 @@ def draw(items: Iterable[T], count: int) -> list[T]:
     return [item for _, item in sorted(drawn, key=lambda numbered: numbered[0])]
 
 
-def read_examples(states: StatesFile, question: Question, label_column: str | None) -> Iterator[Example]:
+def read_examples(
+    states: StatesFile, question: Question, label_column: str | None, out_of_scope: bool = False
+) -> Iterator[Example]:
     """Any bad row stops the run before the model works: figures from what was left would mislead."""
     labels, problems, path = LabelReader(question), list[str](), states.name
     states.check_unique(label_column or "label")
     rows = labelled = by_model = 0
     for row in states:
+        label, outside = UNLABELLED, ""
         try:
             if row.problem:
                 raise ValueError(row.problem)
             label = labels.index(row.cell(label_column or "label"))
         except ValueError as error:
-            problems.append(f"line {row.line}: {error}")
-            continue
-        rows, labelled = rows + 1, labelled + (label != UNLABELLED)
+            if not (out_of_scope and isinstance(error, NoOptionError)):
+                problems.append(f"line {row.line}: {error}")
+                continue
+            outside = str(row.cell(label_column or "label")).strip().encode(errors="replace").decode()
+        rows, labelled = rows + 1, labelled + bool(label != UNLABELLED or outside)
         by_model += label != UNLABELLED and str(row.cells.get(LABELLED_BY)).startswith("model")
-        yield Example(row.line, row.state, state_digest(state_text(row.state)), label)
+        yield Example(row.line, row.state, state_digest(state_text(row.state)), label, outside)
     if problems:
         more = f" (and {len(problems) - _PROBLEMS_SHOWN} more)" if len(problems) > _PROBLEMS_SHOWN else ""
         raise FormatError(f"{path}, {'; '.join(problems[:_PROBLEMS_SHOWN])}{more}")

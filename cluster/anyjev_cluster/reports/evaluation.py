@@ -1,75 +1,154 @@
-"""An evaluation as sentences and tables, for the terminal and for the page."""
+"""An evaluation as sections, which the terminal and the page both show. Each defines its own figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from anyjev_cluster.reports.findings import Rival, findings, points
 from anyjev_cluster.reports.tables import table
-from anyjev_core.evaluation import Evaluation, Figures, Rung
+from anyjev_core.evaluation import Evaluation, Figures
+from anyjev_core.mistakes import FEW_LABELS, Confusion, Mistake
 
-IN_SAMPLE = "The profile was calibrated on some of these states, so the figures as served flatter it."
-
-Table = tuple[list[str], list[list[str]]]
-
-
-def summary(evaluation: Evaluation) -> Iterator[str]:
-    total = evaluation.rotations_total
-    yield f"{evaluation.states} states, {evaluation.labelled} with labels; a full read is {total} rotations."
-    if evaluation.in_sample:
-        yield IN_SAMPLE
-    if evaluation.cross_fitted:
-        yield "The steps show what calibrating would give: each state is answered by a profile fitted on the others."
-    if evaluation.accepted is not None:
-        wrong = "" if evaluation.accepted_error is None else f", and {evaluation.accepted_error:.1%} of those are wrong"
-        yield f"The gate accepts {evaluation.accepted:.1%} of the answers{wrong}."
-    if evaluation.missed is not None:
-        yield f"The miss gate misses {evaluation.missed:.1%} of the true yeses."
-    if evaluation.false_alarms is not None:
-        yield f"The miss gate flags {evaluation.false_alarms:.1%} of the true noes."
+_STATE_SHOWN = 160
+_STEPS = {
+    "as served": "the answers under the question's profile, if it has one here",
+    "one read": "the model reads the options in one order",
+    "rotations": "it reads them in every order, and the readings are averaged",
+    "prior": "its leaning towards some options is taken out",
+    "early stop": "it stops reading once the answer is clear",
+    "temperature": "the probabilities are fitted to labels",
+}
 
 
-def ladder(evaluation: Evaluation) -> Table:
-    def interval(figures: Figures) -> str | None:
-        return "{:.3f} to {:.3f}".format(*figures.intervals["accuracy"]) if figures.intervals else None
-
-    def gain(figures: Figures) -> str | None:
-        changes = figures.change_intervals if isinstance(figures, Rung) else None
-        return "{:+.3f} to {:+.3f}".format(*changes["accuracy"]) if changes else None
-
-    def number(field: str, spec: str) -> Callable[[Figures], str | None]:
-        return lambda figures: None if (value := getattr(figures, field)) is None else format(value, spec)
-
-    columns = {
-        "accuracy": number("accuracy", ".3f"),
-        "95% interval": interval,
-        "paired gain": gain,
-        "ECE": number("ece", ".3f"),
-        "Brier": number("brier", ".3f"),
-        "at 5% error": number("coverage_at_5_percent_error", ".0%"),
-        "mass": number("answer_mass", ".2f"),
-        "rotations": number("mean_rotations", ".1f"),
-        "tokens": number("mean_tokens", ".0f"),
-        "differs": number("disagreement", ".1%"),
-        "shift": number("probability_shift", ".3f"),
-        "flips": number("flips", ".1%"),
-    }
-    steps: dict[str, Figures] = {rung.name: rung for rung in evaluation.ladder} | {"as served": evaluation}
-    shown = {name: cell for name, cell in columns.items() if any(map(cell, steps.values()))}
-    return ["step", *shown], [[name, *(cell(step) or "-" for cell in shown.values())] for name, step in steps.items()]
+@dataclass(frozen=True, slots=True)
+class Section:
+    title: str
+    lead: str = ""
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    terms: dict[str, str] = field(default_factory=dict)
+    items: dict[str, list[str]] = field(default_factory=dict)
+    """Sentences, each with its examples."""
 
 
-def classes(evaluation: Evaluation) -> Table:
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.2f}"
+class Column(NamedTuple):
+    name: str
+    field: str
+    spell: Callable[[Any], str]
+    meaning: str
 
-    rows = [
-        [name, str(c.states), share(c.recall), share(c.precision)] for name, c in (evaluation.classes or {}).items()
+
+def span(interval: tuple[float, float]) -> str:
+    return "{:.1%} to {:.1%}".format(*interval)
+
+
+SHARE = "{:.1%}".format
+ACCURACY = (
+    Column("accuracy", "accuracy", SHARE, "the share of labelled rows whose likeliest option is their label"),
+    Column("95% interval", "intervals", lambda found: span(found["accuracy"]), "where the true accuracy may lie"),
+)
+COST = (
+    Column("reads", "mean_rotations", "{:.1f}".format, "how often the model reads a state, on average"),
+    Column("tokens", "mean_tokens", "{:.0f}".format, "what the model computed for a state, on average"),
+)
+_GAIN = Column(
+    "gain",
+    "change_intervals",
+    lambda found: points(found["accuracy"]),
+    "the 95% interval of the change from the step above, in points. If it spans 0, the step may add nothing",
+)
+_CALIBRATION = (
+    Column("ECE", "ece", "{:.3f}".format, "the mean gap between an answer's probability and its accuracy; 0 is best"),
+    Column("Brier", "brier", "{:.3f}".format, "the squared error of all probabilities, from 0 (best) to 2"),
+    Column(
+        "at 5% error",
+        "coverage_at_5_percent_error",
+        "{:.0%}".format,
+        "the most rows that could be accepted, surest first, with 5% of them wrong. It is hindsight, and no promise",
+    ),
+)
+_LIKENESS = (
+    Column("differs", "disagreement", SHARE, "how often the answer is not the one that reading everything gives"),
+    Column("shift", "probability_shift", "{:.3f}".format, "how much probability moves, against reading everything"),
+    Column("flips", "flips", SHARE, "how often the answer changes when the options are listed backwards"),
+    Column("mass", "answer_mass", "{:.2f}".format, "the model's probability of naming any option; near 1 is good"),
+)
+
+
+def tabled(title: str, lead: str, first: str, rows: dict[str, Any], columns: Sequence[Column]) -> Section:
+    """Without the columns that no row has."""
+    cells = [
+        [None if (v := getattr(row, c.field, None)) is None else c.spell(v) for row in rows.values()] for c in columns
     ]
-    return ["option", "states", "recall", "precision"], rows
+    shown = {column: own for column, own in zip(columns, cells, strict=True) if any(own)}
+    body = [[name, *(own[place] or "-" for own in shown.values())] for place, name in enumerate(rows)]
+    return Section(title, lead, [first, *(c.name for c in shown)], body, {c.name: c.meaning for c in shown})
 
 
-def describe_evaluation(evaluation: Evaluation) -> Iterator[str]:
-    yield from summary(evaluation)
-    yield ""
-    yield from table(*ladder(evaluation))
-    if evaluation.classes:
-        yield ""
-        yield from table(*classes(evaluation))
+def outcomes(evaluation: Evaluation, rival: Rival | None) -> Iterator[Section]:
+    """About the answers as served."""
+    if rival:
+        both = rival.paired
+        wins = (
+            f"Rows that only this one gets right: {both.only_this_right:,}. Only the other: {both.only_other_right:,}."
+        )
+        lead = wins if both.labelled else ""
+        measures = (*ACCURACY, *_CALIBRATION[: both.labelled >= FEW_LABELS], *COST)
+        yield tabled("Side by side", lead, "", {"this one": both.this, rival.name: both.other}, measures)
+    if evaluation.confusions:
+        items = {_confusion(found): list(map(_mistake, found.examples)) for found in evaluation.confusions}
+        known = evaluation.confusions[0].examples[0].state is not None
+        lead = "The commonest mistakes, each with its surest rows. Reword the two options, or check those labels."
+        yield Section(
+            "Worst confusions", lead + " Give STATES beside --trace to see the text." * (not known), items=items
+        )
+    if classes := evaluation.classes:
+        columns = (
+            Column("rows", "states", str, "those with this label"),
+            Column("recall", "recall", "{:.0%}".format, "the share of them that got this answer"),
+            Column("precision", "precision", "{:.0%}".format, "the share of these answers that are right"),
+        )
+        named = len({figures.name for figures in classes.values()}) == len(classes)
+        rows = {c.name if named else f"{key}: {c.name}": c for key, c in classes.items()}
+        yield tabled("By option", "", "option", rows, columns)
+
+
+def steps(evaluation: Evaluation) -> Iterator[Section]:
+    """About the method."""
+    idle = {"rotations"} if evaluation.rotations_total == 1 else set()
+    rows: dict[str, Figures] = {"as served": evaluation}
+    rows |= {rung.name: rung for rung in evaluation.ladder if rung.name not in idle}
+    lead = "Each step adds to the one above it, from “one read” on."
+    if evaluation.cross_fitted:
+        lead += " They show what calibrating would give: each row is answered by a fit to other rows."
+    columns = (*ACCURACY, _GAIN) if evaluation.labelled else COST
+    section = tabled("What each step adds", lead, "step", rows, columns)
+    section.terms.update({name: _STEPS[name] for name in rows})
+    yield section
+    if evaluation.distinct_labelled >= FEW_LABELS:
+        yield tabled("Probabilities at each step", "", "step", rows, _CALIBRATION)
+    if evaluation.labelled:
+        yield tabled("Cost of each step", "", "step", rows, COST)
+    yield tabled("Steadiness of each step", "", "step", rows, _LIKENESS)
+
+
+def _confusion(found: Confusion) -> str:
+    return f"“{found.label}” read as “{found.answer}”: {found.count} of its {found.of} row{'s' * (found.of > 1)}"
+
+
+def _mistake(found: Mistake) -> str:
+    place = f"{f'line {found.line}' if found.line else f'row {found.row}'}, at {found.probability:.0%}"
+    if found.state is None:
+        return place
+    return f"{place}: {found.state[:_STATE_SHOWN]}{'…' * (len(found.state) > _STATE_SHOWN)}"
+
+
+def describe_evaluation(evaluation: Evaluation, rival: Rival | None) -> Iterator[str]:
+    yield from findings(evaluation, rival)
+    for section in (*outcomes(evaluation, rival), *steps(evaluation)):
+        yield from ("", f"{section.title}. {section.lead}".strip())
+        for sentence, examples in section.items.items():
+            yield from (f"  {sentence}", *(f"    {example}" for example in examples))
+        if section.header:
+            yield from table(section.header, section.rows)
+        yield from (f"  {term}: {meaning}." for term, meaning in section.terms.items())

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from anyjev_cluster.reports.evaluation import classes, ladder, summary
+from anyjev_cluster.reports.evaluation import outcomes, steps
+from anyjev_cluster.reports.findings import Rival, findings
 from anyjev_core.canonical import canonical
 from anyjev_core.evaluation import Answers, Evaluation, as_served, marks
 from anyjev_core.measures import confidence_bins, risk_coverage
+from anyjev_core.mistakes import FEW_LABELS, option_names
 from anyjev_core.profile import Profile
 from anyjev_core.readout import probabilities
 from anyjev_core.trace import Trace
@@ -16,24 +18,23 @@ from anyjev_core.trace import Trace
 _CURVE_POINTS = 300
 
 
-def evaluation_page(trace: Trace, profile: Profile | None, evaluation: Evaluation) -> str:
+def evaluation_page(trace: Trace, profile: Profile | None, evaluation: Evaluation, rival: Rival | None) -> str:
     served = as_served(trace, profile)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("page.html").render(
         question=canonical(trace.question),
         model=trace.identity.model,
-        summary=list(summary(evaluation)),
-        ladder=ladder(evaluation),
-        classes=classes(evaluation),
+        names=option_names(trace.question),
+        findings=findings(evaluation, rival),
+        outcomes=outcomes(evaluation, rival),
+        steps=steps(evaluation),
         rotations=(np.bincount(served.used, minlength=len(trace.rotations) + 1)[1:] / len(trace)).tolist(),
-        bias=_position_bias(trace),
-        **_label_charts(trace, served),
+        bias=_position_bias(trace) if len(trace.rotations) > 1 else None,
+        **(_label_charts(trace, served) if evaluation.distinct_labelled >= FEW_LABELS else {"reliability": None}),
     )
 
 
 def _label_charts(trace: Trace, served: Answers) -> dict[str, Any]:
-    if not trace.labelled.any():
-        return {"reliability": None, "risk": None}
     confidence, correct, _ = marks(trace, served)
     bins = confidence_bins(confidence)
     curve = np.column_stack(risk_coverage(confidence, correct))

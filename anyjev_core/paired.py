@@ -1,0 +1,73 @@
+"""Two ways of answering, compared on the same rows."""
+
+from statistics import NormalDist
+
+import numpy as np
+from pydantic import BaseModel
+
+from anyjev_core.evaluation import Figures, Interval, as_served, figures_of, is_in_sample
+from anyjev_core.measures import share_of
+from anyjev_core.mistakes import option_names
+from anyjev_core.profile import Profile
+from anyjev_core.readout import Floats, Ints
+from anyjev_core.trace import UNLABELLED, Trace
+
+
+class Side(Figures):
+    in_sample: bool
+
+
+class Paired(BaseModel):
+    this: Side
+    other: Side
+    states: int
+    labelled: int
+    """On both sides. Only these count towards either's accuracy."""
+    agreement: float | None
+    """None unless both have the same options."""
+    only_this_right: int
+    only_other_right: int
+    gain: float | None
+    """This side's accuracy less the other's."""
+    gain_interval: Interval | None
+
+
+def paired(this: tuple[Trace, Profile | None], other: tuple[Trace, Profile | None]) -> Paired:
+    """The traces hold the same rows in the same order, each with its own labels."""
+    both = this[0].labelled & other[0].labelled
+    sides, choices, right = [], [], []
+    for whole, profile in (this, other):
+        trace = whole.rows(np.arange(len(whole)), np.where(both, whole.labels, UNLABELLED))
+        served = as_served(trace, profile)
+        chosen = served.probabilities.argmax(axis=-1)
+        sides.append(Side(**figures_of(trace, served).model_dump(), in_sample=is_in_sample(trace, profile)))
+        choices.append(np.array(option_names(trace.question))[chosen])
+        right.append((chosen == trace.labels)[both])
+    changes = right[0].astype(float) - right[1]
+    state_of_row = np.unique(this[0].state_digests[both], return_inverse=True)[1]
+    alike = option_names(this[0].question) == option_names(other[0].question)
+    return Paired(
+        this=sides[0],
+        other=sides[1],
+        states=len(both),
+        labelled=both.sum(),
+        agreement=share_of(choices[0] == choices[1]) if alike else None,
+        only_this_right=(changes > 0).sum(),
+        only_other_right=(changes < 0).sum(),
+        gain=share_of(changes),
+        gain_interval=paired_interval(changes, state_of_row) if both.any() else None,
+    )
+
+
+def paired_interval(changes: Floats, state_of_row: Ints) -> Interval:
+    """The 95% interval of the mean of [rows] wins (1) and losses (−1), where a state's rows are one observation.
+
+    One imagined win and one imagined loss keep it honest when the two seldom differ (Bonett and Price, JEBS 37,
+    2012). Each weighs as much as the state of a row drawn at random.
+    """
+    rows = np.bincount(state_of_row)
+    weights = np.append(rows, [rows[state_of_row].mean()] * 2)
+    by_state, shares = np.append(np.bincount(state_of_row, changes) / rows, [1, -1]), weights / weights.sum()
+    mean = shares @ by_state
+    reach = NormalDist().inv_cdf(0.975) * np.sqrt(shares**2 @ (by_state - mean) ** 2)
+    return max(-1.0, float(mean - reach)), min(1.0, float(mean + reach))
