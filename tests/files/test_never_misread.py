@@ -1,10 +1,13 @@
 """Files that have been misread without a word, and their kin."""
 
 import csv
+import io
 import json
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from anyjev_cluster.files.labels import LabelReader
 from anyjev_cluster.launch.config import load_config
@@ -47,6 +50,22 @@ def test_a_quote_in_plain_tsv_is_text(rows):
     assert states(found) == ['"Superb" said nobody', '"Never closed', None]
     found = rows('state\tlabel\n"Superb" said nobody\t0\n"Two\nlines"\t1\n"Never closed\t1\n', "s.tsv")
     assert states(found) == ['"Superb" said nobody', "Two\nlines", '"Never closed']
+
+
+TEXT = st.lists(st.sampled_from(["a", "é", "b c", '"', ",", ";", "\t", "\n", "|"]), max_size=6).map("".join)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=4), st.sampled_from([",", ";", "\t"]))
+def test_a_rightly_quoted_table_is_read_as_written_or_needs_the_flag(rows, cells, delimiter):
+    cells, text = [[f"{state}x", note] for state, note in cells], io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([["state", "note"], *cells])
+    try:
+        found = rows(text.getvalue())
+    except FormatError as error:
+        assert (delimiter, "--quoting" in str(error)) == ("\t", True)
+        found = rows(text.getvalue(), quoting="csv")
+    assert [list(row.cells.values()) for row in found] == cells
 
 
 def test_a_text_that_has_the_headers_word_is_no_header(rows):
@@ -141,8 +160,13 @@ def table(path):
 
 async def test_two_label_columns_are_refused(command):
     Path("s.csv").write_text("state,label,label\ncat,cat,dog\n")
-    for words in (["eval"], ["decide", "--label-column", "label"]):
-        assert "more than one column 'label'" in (await command(*words, "s.csv")).err
+    for words, status in (["eval"], 1), (["decide", "--label-column", "label"], 1), (["decide"], 0):
+        result = await command(*words, "s.csv")
+        assert (result.status, "more than one column 'label'" in result.err, "right" in result.err) == (
+            status,
+            True,
+            False,
+        )
 
 
 async def test_labels_that_were_not_understood_are_counted(command):

@@ -30,7 +30,11 @@ def objects(lines: Iterable[tuple[int, str]], encoding: str) -> Iterator[Row]:
         try:
             cells = decoder.decode(line.encode(errors="replace").decode() if problem else line)
         except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} (column {error.pos + 1})" if isinstance(error, json.JSONDecodeError) else error
+            cause = (
+                f"column {error.pos + 1}: {error.msg.removesuffix(' at')}"
+                if isinstance(error, json.JSONDecodeError)
+                else error
+            )
             cells, problem = {}, problem or f"is not JSON: {cause}"
         if not isinstance(cells, dict):
             cells, problem = {}, "is not a JSON object"

@@ -110,8 +110,6 @@ class DecideJob:
     def _survey(self, states: StatesFile, size: int) -> tuple[int, list[str]]:
         """The count of rows, and the columns. What is wrong with the whole file is found before any work."""
         label = self._args.label_column
-        if label:
-            states.check_unique(label)
         columns = dict.fromkeys(states.columns or ())
         total = usable = characters = 0
         first_problem = "has no rows"
@@ -132,6 +130,7 @@ class DecideJob:
         return total, list(columns)
 
     def _writer(self, states: StatesFile, fields: list[str]) -> _Writer:
+        self._marker.check(states)
         form = self._format or ("csv" if states.columns and not states.parquet else "jsonl")
         if form == "parquet":
             return ParquetAnswers(states.columns or fields, self._questions)

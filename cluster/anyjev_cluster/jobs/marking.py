@@ -3,9 +3,11 @@
 from anyjev_cluster.files.answers import chosen_option
 from anyjev_cluster.files.labels import LabelReader
 from anyjev_cluster.files.rows import Row
+from anyjev_cluster.files.states import StatesFile
 from anyjev_cluster.jobs.output import Checkpoint
 from anyjev_cluster.terminal import say
 from anyjev_core.canonical import canonical
+from anyjev_core.errors import FormatError
 from anyjev_core.messages import DecideResponse
 from anyjev_core.questions import Question
 from anyjev_core.trace import UNLABELLED
@@ -20,6 +22,15 @@ class Marker:
         (self._id, first), *others = questions.items()
         self._labels = None if others else LabelReader(first)
         self._options = canonical(first).options
+
+    def check(self, states: StatesFile) -> None:
+        try:
+            states.check_unique(self._label_column or "label")
+        except FormatError as error:
+            if self._label_column:
+                raise
+            say(f"No labels are counted: {error}.")
+            self._labels = None
 
     def count(self, tally: Checkpoint, row: Row, outcome: DecideResponse | str) -> None:
         tally.rows += 1
