@@ -1,20 +1,24 @@
 """From a trace to a profile."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, trials_needed
 from anyjev_core.fitting import certified, fit, suspended
 from anyjev_core.gates import ErrorGate, Flags, GateTest
+from anyjev_core.head_fitting import HEAD_LABELS, with_head
+from anyjev_core.heads import Recipe
 from anyjev_core.label_fitting import Way, shortcut_ways, with_ways
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
-from anyjev_core.profile_parts import Learning
+from anyjev_core.profile_parts import Aims, LabelFit, Learning
+from anyjev_core.readout import Ints
 from anyjev_core.samples import FIT_STATES, Parts, split
+from anyjev_core.stages import walk
 from anyjev_core.stopping import DEFAULT_RULE, Rule
-from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha
+from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha, fit_temperature
 from anyjev_core.trace import Trace
 
 QUOTED_EPSILONS = (0.01, 0.02, 0.05)
@@ -22,6 +26,7 @@ QUOTED_ERRORS = (0.02, 0.05, 0.1, 0.2, 0.3)
 
 _WITNESSES = 5000
 
+Kept = Literal["shortcut", "labels", "prior"]
 Gate = Literal["error_gate", "miss_gate"]
 
 
@@ -33,41 +38,74 @@ class Goals:
     delta: float = DEFAULT_DELTA
     max_error: float | None = None
     max_miss: float | None = None
-    layouts_tried: int = 1
-    """If these states also chose the layout, each candidate gets its share of `delta`."""
+    share: float = 1
+    """Of `delta`, where several layouts or tries together make one promise."""
+    heads: bool = False
+    """Whether the reference may be a head."""
+    margin: float | None = None
+    """The accuracy that a cheaper reference may lose."""
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.max_error or self.max_miss)
+
+    def tries_heads(self, trace: Trace) -> bool:
+        """A head leaves a miss gate only half of the true yeses, and is not tried where those are too few."""
+        if not (self.heads and self.max_miss):
+            return self.heads
+        gating = split(trace, None, gated=True).gating
+        return bool(gating.counts[1] @ (gating.trace.labels == 1) >= self.trials_needed(self.max_miss))
 
     @property
     def own_delta(self) -> float:
-        return self.delta / self.layouts_tried
+        return self.delta * self.share
 
     def trials_needed(self, rate: float) -> int:
         return trials_needed(rate, self.own_delta)
+
+
+class Carried(NamedTuple):
+    """Labelled states from the store, perhaps of an earlier wording. They train a head, and certify nothing."""
+
+    trace: Trace
+    choices: Ints
+    """[states]: what the zero-shot read then chose, or `UNLABELLED`."""
+
+    def besides(self, trace: Trace) -> "Carried":
+        new = ~np.isin(self.trace.state_digests, trace.state_digests[trace.labelled])
+        return Carried(self.trace.where(new), self.choices[new])
 
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
     profile: Profile
     parts: Parts
-    kept: Literal["shortcut", "labels"] | None = None
-    """Why the current profile's reference was kept: for the sake of its shortcut, or of its label fit."""
+    kept: Kept | None = None
+    """Why the current profile's reference was kept: for the sake of its shortcut, its label fit or its prior."""
     gate_test: GateTest | None = None
     failed: dict[Gate, Literal["biased", "unproven"]] = field(default_factory=dict)
     """The gates that were asked for and not given."""
 
 
-def calibrate(trace: Trace, goals: Goals, current: Profile | None = None, fair: Flags | None = None) -> Calibration:
-    """What these states cannot earn again is kept from `current`. `fair` is as for `split`."""
-    needed = goals.trials_needed(goals.epsilon) if trace.question.type == "choice" else None
-    parts = split(trace, needed, goals.max_error is not None, fair)
-    kept = _worth_keeping(current, trace, parts, goals)
-    profile = _kept(current, parts, goals) if current and kept else _fitted(parts, goals)
-    calibration = Calibration(profile, parts, kept)
-    if kept != "labels":
-        calibration = _with_labels(calibration, goals)
-    profile = calibration.profile
-    if parts.certifying.states:
-        profile = certified(profile, parts.certifying, goals.delta, 1 / goals.layouts_tried) or suspended(profile)
+def calibrate(
+    trace: Trace,
+    goals: Goals,
+    current: Profile | None = None,
+    fair: Flags | None = None,
+    recipe: Recipe | None = None,
+    carried: Carried | None = None,
+) -> Calibration:
+    """What these states cannot earn again is kept from `current`. `fair` is as for `split`.
+
+    With a `recipe`, from `choose`, the reference is a head. Otherwise every rotation must have been read.
+    """
+    calibration = _headed(trace, goals, fair, recipe, carried) if recipe else _plain(trace, goals, current, fair)
+    profile, parts = calibration.profile, calibration.parts
+    if calibration.kept != "labels":
+        aims = Aims(max_error=goals.max_error, max_miss=goals.max_miss, delta=goals.delta)
+        profile = profile.but(aims=aims if goals.gated else None)
     labelled_first = trace.witnesses[np.argsort(~trace.labelled, kind="stable")].tolist()
+    labelled_first += carried.trace.witnesses.tolist() if carried and recipe else []
     witnesses = list(dict.fromkeys([*labelled_first, *profile.witnesses.split()]))[:_WITNESSES]
     profile = profile.but(
         version=None,
@@ -79,31 +117,75 @@ def calibrate(trace: Trace, goals: Goals, current: Profile | None = None, fair: 
     return replace(calibration, profile=profile)
 
 
+def _plain(trace: Trace, goals: Goals, current: Profile | None, fair: Flags | None) -> Calibration:
+    needed = goals.trials_needed(goals.epsilon) if trace.question.type == "choice" else None
+    tried = bool(goals.max_miss and goals.tries_heads(trace))
+    parts = replace(split(trace, needed, bool(goals.max_error or tried), fair), heads_tried=tried)
+    kept = _worth_keeping(current, trace, parts, goals)
+    if current and kept and current.reference.head:  # Only traffic can certify its shortcut.
+        return Calibration(current, split(trace, None, False, fair), kept)
+    calibration = Calibration(_kept(current, parts, goals) if current and kept else _fitted(parts, goals), parts, kept)
+    if kept != "labels":
+        calibration = with_labels(calibration, goals)
+    profile = calibration.profile
+    if parts.certifying.states:
+        profile = certified(profile, parts.certifying, goals.delta, goals.share) or suspended(profile)
+    return replace(calibration, profile=profile)
+
+
+def _headed(trace: Trace, goals: Goals, fair: Flags | None, recipe: Recipe, carried: Carried | None) -> Calibration:
+    """The head's shortcut is left to traffic: the rows that trained it are no test, and the rest no fair sample."""
+    states = split(trace, None, goals.gated, fair).not_gating
+    lessons = states.where(states.labelled)
+    lessons = lessons.joined(carried.besides(trace).trace) if carried else lessons
+    everything = lessons.joined(trace)
+    teaching = np.arange(len(everything)) < len(lessons)
+    profile, scored = with_head(zero_shot(states, goals), everything, teaching, recipe, goals.epsilon)
+    parts = replace(split(scored.where(~teaching), None, goals.gated, fair), heads_tried=True)
+    parts = replace(parts, fitting=states.where(states.is_whole))
+    return with_labels(Calibration(profile, parts), replace(goals, share=1))
+
+
+def zero_shot(states: Trace, goals: Goals, tuned: bool = True) -> Profile:
+    """The full read, fitted on those of some distinct states that have had one."""
+    states = states.where(states.is_whole)
+    profile, labelled = fit(states, goals.rule, goals.prior_strength), states.where(states.labelled)
+    if not tuned or len(labelled) < TEMPERATURE_LABELS:
+        return profile
+    profile = _with_alpha(profile, labelled, goals)
+    temperature = fit_temperature(profile.fixed_plan().replay(labelled.readings)[0], labelled.labels)
+    return profile.with_fits(LabelFit(basis="", temperature=temperature), ())
+
+
 def quotes(trace: Trace, goals: Goals, fair: Flags | None = None) -> dict[float, Certificate | None]:
     """What calibrating with each of `QUOTED_EPSILONS` would earn."""
     shortcuts = {e: calibrate(trace, replace(goals, epsilon=e), None, fair).profile.active for e in QUOTED_EPSILONS}
     return {epsilon: shortcut.certificate if shortcut else None for epsilon, shortcut in shortcuts.items()}
 
 
-def gate_quotes(
-    trace: Trace, goals: Goals, current: Profile | None = None, fair: Flags | None = None
-) -> dict[float, ErrorGate | None]:
-    """The reference's gate at each of `QUOTED_ERRORS`, with δ split between them so that any one may be picked."""
-    shared = replace(goals, delta=goals.delta / len(QUOTED_ERRORS), max_error=QUOTED_ERRORS[0], max_miss=None)
-    test = calibrate(trace, shared, current, fair).gate_test
-    return {rate: test.certify(rate, shared.own_delta) for rate in QUOTED_ERRORS} if test else {}
+def for_gate_quotes(goals: Goals) -> Goals:
+    """With δ split between `QUOTED_ERRORS`, so that any one may be picked."""
+    return replace(goals, delta=goals.delta / len(QUOTED_ERRORS), max_error=QUOTED_ERRORS[0], max_miss=None)
 
 
-def _worth_keeping(
-    current: Profile | None, trace: Trace, parts: Parts, goals: Goals
-) -> Literal["shortcut", "labels"] | None:
+def gate_quotes(calibration: Calibration, goals: Goals) -> dict[float, ErrorGate | None]:
+    """The reference's gate at each of `QUOTED_ERRORS`, from a calibration under `for_gate_quotes`."""
+    test, delta = calibration.gate_test, goals.delta if calibration.profile.heads else goals.own_delta
+    return {rate: test.certify(rate, delta) for rate in QUOTED_ERRORS} if test else {}
+
+
+def _worth_keeping(current: Profile | None, trace: Trace, parts: Parts, goals: Goals) -> Kept | None:
     if current is None or (current.key, current.reference.layout) != (trace.key, trace.layout):
         return None
     if goals.prior_strength not in ("auto", current.reference.alpha):
         return None
     has_labels = goals.max_error or goals.max_miss or parts.labelled.states >= TEMPERATURE_LABELS
+    if current.reference.head:
+        return "labels" if goals.heads and not goals.gated and parts.labelled.states < HEAD_LABELS else None
     if current.served_fit and not has_labels:
         return "labels"
+    if parts.fair_states < FIT_STATES <= current.reference.states:
+        return "shortcut" if current.active else "prior"
     return (
         "shortcut" if current.active and parts.fair_states < FIT_STATES + goals.trials_needed(goals.epsilon) else None
     )
@@ -117,14 +199,17 @@ def _kept(current: Profile, parts: Parts, goals: Goals) -> Profile:
 
 
 def _fitted(parts: Parts, goals: Goals) -> Profile:
-    profile, tuning = fit(parts.fitting, goals.rule, goals.prior_strength, goals.epsilon), parts.tuning
+    return _with_alpha(fit(parts.fitting, goals.rule, goals.prior_strength, goals.epsilon), parts.tuning, goals)
+
+
+def _with_alpha(profile: Profile, tuning: Trace, goals: Goals) -> Profile:
     if goals.prior_strength != "auto" or len(tuning) < ALPHA_LABELS:
         return profile
     alpha = choose_alpha(tuning.logprobs.mean(axis=1), tuning.labels, np.array(profile.reference.prior))
     return profile.but(reference=profile.reference.but(alpha=alpha, alpha_source="labels"))
 
 
-def _with_labels(calibration: Calibration, goals: Goals) -> Calibration:
+def with_labels(calibration: Calibration, goals: Goals) -> Calibration:
     profile, parts, failed = calibration.profile, calibration.parts, dict(calibration.failed)
     reference, early = Way(profile.plan().reference, parts), shortcut_ways(profile, parts)
     test, stated = None, {"delta": goals.delta}
@@ -159,6 +244,7 @@ def _within(profile: Profile, gated: list[Way], parts: Parts) -> Profile:
     if not (active and active.certificate) or any(way.plan.threshold == active.threshold for way in gated):
         return profile
     plan = gated[-1].plan
-    cost = float(plan.replay(parts.distinct.readings)[1].mean())
+    walked = walk(plan.stages, parts.not_gating.readings)
+    cost = float(walked.costs[walked.exits(np.array([plan.threshold]))].mean())
     certificate = active.certificate.model_copy(update={"mean_rotations": cost})
     return profile.but(shortcut=active.but(threshold=plan.threshold, certificate=certificate))

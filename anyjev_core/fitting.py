@@ -23,13 +23,14 @@ def fit(
 
     A noul's callers threshold its probability, which a certificate does not cover, so only a choice has one.
     """
-    offsets = fit_offsets(trace.logprobs).tolist() if rule == "shrinking" else None
+    offsets = fit_offsets(trace.logprobs).tolist() if rule == "shrinking" and len(trace) else None
+    prior = fit_prior(trace.logprobs) if len(trace) else np.full(len(trace.options), 1 / len(trace.options))
     return Profile(
         key=trace.key,
         identity=trace.identity,
         question=trace.question,
         rotations=trace.rotations,
-        reference=reference_with(fit_prior(trace.logprobs), len(trace), trace, prior_strength),
+        reference=reference_with(prior, len(trace), trace, prior_strength),
         shortcut=Shortcut(rule=rule, offsets=offsets, epsilon=epsilon) if trace.question.type == "choice" else None,
     )
 

@@ -57,8 +57,7 @@ class Way:
         return GateTest(served.max(axis=-1), wrong, gating.counts, others.max(axis=-1), doubt)
 
     def miss_gate(self, max_miss: float, delta: float) -> MissGate | None:
-        """Neither the prior nor the temperature changes the order of a noul's states, so every label may count."""
-        labelled = self._parts.labelled
+        labelled = self._parts.for_miss_gate
         yes = self._served(self._replay(labelled.trace))[:, 1]
         return certify_miss_gate(yes, labelled.trace.labels == 1, labelled.counts, max_miss, delta)
 

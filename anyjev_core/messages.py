@@ -2,11 +2,24 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidatorFunctionWrapHandler, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    StrictBool,
+    StrictInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from anyjev_core.answers import Answer, ChoiceAnswer, NoulAnswer, Record, ScoreAnswer
 from anyjev_core.errors import AnyJevError, InvalidRequestError, Problem
+from anyjev_core.heads import EncoderIdentity
 from anyjev_core.identity import Layout, ModelIdentity
+from anyjev_core.labels import Label
+from anyjev_core.live import Live
+from anyjev_core.matrices import Matrix
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.profile_v1 import ProfileV1
@@ -66,6 +79,24 @@ class DecideRequest(Asking):
 class BatchRequest(Asking):
     states: list[SkipValidation[Content]]
     """Each is checked by itself, so that a bad one fails alone."""
+
+
+class FeedbackRequest(DecideRequest):
+    labels: dict[str, StrictBool | StrictInt | str] = Field(min_length=1, fail_fast=True)
+    """By a question's id: a choice's option, a noul's true or false, or a score's level, counted from 0."""
+    sampled: StrictBool = False
+    """The decision was drawn at random, whatever its answer. Only such labels certify anything."""
+
+
+class FeedbackResponse(Record):
+    keys: dict[str, str]
+    """By a question's id, its profile key."""
+
+
+class LabelPage(Record):
+    labels: list[Label] = Field(fail_fast=True)
+    next: str | None = None
+    """Pass it as `after` for the next page."""
 
 
 class Usage(Record):
@@ -134,6 +165,10 @@ class TraceRequest(BaseModel):
     layout: Layout | None = None
     """By default, the one in which the question is served."""
     sort: bool = Field(default=True, strict=True)
+    rotations: int | None = Field(default=None, ge=0, strict=True, exclude_if=lambda count: count is None)
+    """Read only the first so many."""
+    embeddings: bool = Field(default=False, strict=True, exclude_if=lambda wanted: not wanted)
+    """Embed the states too, if the cluster has an encoder. With no states, embed the options."""
 
 
 class TraceResponse(Record):
@@ -148,6 +183,9 @@ class TraceResponse(Record):
     """[states, rotations, options]"""
     computed_tokens: list[list[int]]
     """[states, rotations]"""
+    encoder: EncoderIdentity | None = None
+    embeddings: Matrix | None = None
+    embedded_tokens: list[int] = []
 
 
 class PublishRequest(BaseModel):
@@ -183,6 +221,9 @@ class Activity(Record):
     evidence: float = 0.0
     revocations: int = 0
     """How often traffic has suspended the shortcut."""
+    live: Live | None = None
+    refit: str | None = None
+    """What came of the latest fit to its labels, in words."""
 
 
 Stage = Literal["uncalibrated", "fitted", "certified", "revoked", "unreadable"]
@@ -200,6 +241,7 @@ class ProfileEntry(Record):
     samples: int = 0
     samples_needed: int | None = None
     """For learning's next step."""
+    labels: int = 0
     activity: Activity | None = None
     version: int | None = None
     profile: ProfileV1 | None = None

@@ -9,9 +9,10 @@ from pydantic import Field, ValidationError, model_validator
 
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import FormatError, describe, problems_of
+from anyjev_core.heads import ENCODER, HEAD, Head, HeadStage
 from anyjev_core.identity import ModelIdentity, profile_key
 from anyjev_core.prior import PriorStrength
-from anyjev_core.profile_parts import Author, LabelFit, Learning, Part, Reference, Rung, Shortcut, basis_of
+from anyjev_core.profile_parts import Aims, Author, LabelFit, Learning, Part, Reference, Rung, Shortcut, basis_of
 from anyjev_core.profile_v1 import ProfileV1
 from anyjev_core.questions import Question
 from anyjev_core.rotations import reading_order
@@ -27,7 +28,7 @@ class Profile(Part):
     format: Literal[2] = 2
     key: str
     version: int | None = None
-    published_by: Author = "person"
+    published_by: Author | Literal["feedback"] = "person"
     change: str = Field(default="", max_length=500)
     """What made this version, in words."""
     identity: ModelIdentity
@@ -38,6 +39,7 @@ class Profile(Part):
     shortcut: Shortcut | None = None
     learning: Learning | None = None
     """None if traffic only audits it."""
+    aims: Aims | None = None
     witnesses: str = ""
     """Short hashes of the states that calibrated it, by which `eval` knows them again, with spaces between."""
     withdrawn: "Profile | None" = None
@@ -62,6 +64,12 @@ class Profile(Part):
             raise ValueError(f"prior and mix must have {count} entries, one for each option")
         if shortcut and question.kind != "choice":
             raise ValueError("only a choice may stop early")
+        if (reference.kind == "head") != bool(reference.head) or (
+            shortcut and bool(shortcut.head) != bool(reference.head)
+        ):
+            raise ValueError("a reference of the kind head has one, and so has its shortcut; no other has")
+        if any(head.weights.columns != count or head.rotations > len(self.rotations) for head in self.heads.values()):
+            raise ValueError("a head is for another question")
         offsets = shortcut.offsets if shortcut else None
         if offsets is not None and list(map(len, offsets)) != [count] * len(self.rotations):
             raise ValueError(f"offsets must be {len(self.rotations)} rows of {count}")
@@ -101,6 +109,12 @@ class Profile(Part):
         return self.shortcut if self.shortcut and self.shortcut.state == "active" else None
 
     @property
+    def heads(self) -> dict[str, Head]:
+        """By their stages' names, cheapest first."""
+        found = {ENCODER: self.shortcut and self.shortcut.head, HEAD: self.reference.head}
+        return {name: head for name, head in found.items() if head}
+
+    @property
     def served_fit(self) -> LabelFit | None:
         """The label fit of the usual answer."""
         return self.active.label_fit if self.active else self.fallback_fit
@@ -126,11 +140,15 @@ class Profile(Part):
         reference = self.reference
         if setting in ("auto", reference.alpha) or reference.alpha_source != "auto":
             return self
+        if reference.head:
+            return self.but(reference=reference.but(alpha=setting, plain_temperature=None))
         learning = self.learning if reference.fitted_by == "traffic" else None
         return self.but(reference=reference.but(alpha=setting, label_fit=None), shortcut=None, learning=learning)
 
     def stages(self) -> tuple[Stage, ...]:
         """The shortcut's, in whatever state it is. They end in the reference."""
+        if heads := self.heads:
+            return tuple(HeadStage(name, head) for name, head in heads.items())
         if (shortcut := self.shortcut) is None:
             return self.fixed_plan().stages
         offsets = None if shortcut.offsets is None else np.array(shortcut.offsets)
@@ -146,8 +164,18 @@ class Profile(Part):
         log_prior = (self.reference.alpha if alpha is None else alpha) * np.log(self.reference.prior)
         return Plan((Rotations(score_shifts(len(self.rotations[:count]), log_prior)),))
 
+    def without_head(self) -> Self:
+        if not (reference := self.reference).head:
+            return self
+        plain = reference.but(kind="rotations", head=None, plain_temperature=None)
+        return self.but(reference=plain, shortcut=None, learning=None).with_fits(
+            reference.plain_fit if reference.plain_temperature else None, ()
+        )
+
     def format_1(self) -> ProfileV1:
-        """What a program that knows only format 1 needs to answer as this profile now does."""
+        """What a program that knows only format 1 needs to answer as this profile now does, but for any head."""
+        if self.reference.head:
+            return self.without_head().format_1()
         reference, shortcut, active = self.reference, self.shortcut or Shortcut(), self.active
         learning = self.learning if reference.fitted_by == "traffic" else None
         view = ProfileV1.model_validate(
@@ -170,10 +198,11 @@ class Profile(Part):
 
 def _tied(key: str, reference: Reference, shortcut: Shortcut | None) -> tuple[Reference, Shortcut | None]:
     def tied(fit: LabelFit, *own: object) -> LabelFit:
-        return fit.but(basis=basis_of(key, reference.layout, reference.prior, reference.alpha, *own))
+        scores = [reference.name] if reference.head else [reference.prior, reference.alpha]
+        return fit.but(basis=basis_of(key, reference.layout, *scores, *own))
 
     if shortcut and shortcut.rungs:
-        way = basis_of(shortcut.offsets, shortcut.rule)
+        way = shortcut.head.digest if shortcut.head else basis_of(shortcut.offsets, shortcut.rule)
         rungs = (rung.but(label_fit=tied(rung.label_fit, way, rung.threshold)) for rung in shortcut.rungs)
         shortcut = shortcut.but(rungs=tuple(rungs))
     return reference.but(label_fit=reference.label_fit and tied(reference.label_fit)), shortcut

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from anyjev_core.certificate import DEFAULT_EPSILON, Certificate, Rate
+from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, Rate
 from anyjev_core.gates import ErrorGate, MissGate
+from anyjev_core.heads import Head
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
 from anyjev_core.prior import Alpha
 from anyjev_core.stopping import DEFAULT_RULE, Rule
@@ -55,9 +56,9 @@ class Rung(Part):
 
 
 class Reference(Part):
-    """The best answer that is known, with no early exit: the full read, with its prior divided out."""
+    """The best answer that is known, with no early exit: a head, or else the full read with its prior divided out."""
 
-    kind: Literal["rotations"] = "rotations"
+    kind: Literal["rotations", "head"] = "rotations"
     fitted_by: Author = "person"
     """Traffic may fit again only what traffic fitted."""
     layout: Layout = DEFAULT_LAYOUT
@@ -67,10 +68,23 @@ class Reference(Part):
     states: float = Field(ge=0)
     """How many states' worth the prior rests on."""
     label_fit: LabelFit | None = None
+    head: Head | None = None
+    plain_temperature: float | None = Field(default=None, ge=1e-3)
+    """Beside a head: that of the full read, which answers what the head cannot."""
+
+    @property
+    def name(self) -> str:
+        """The same for all profiles whose references give the same choices, or nearly so."""
+        return self.head.digest if self.head else ""
+
+    @property
+    def plain_fit(self) -> LabelFit | None:
+        """The full read's."""
+        return LabelFit(basis="", temperature=self.plain_temperature) if self.head else self.label_fit
 
 
 class Shortcut(Part):
-    """An early exit from the rotations."""
+    """An early exit from the rotations, or a cheaper head before the reference's."""
 
     state: Literal["pending", "active", "suspended"] = "pending"
     """Only an active one is served. A suspended one shows the certificate that it had."""
@@ -87,6 +101,7 @@ class Shortcut(Part):
     """The version that it replaced when it became active. Audits count from there."""
     rungs: tuple[Rung, ...] = ()
     """For several thresholds, so that traffic can move it without new labels."""
+    head: Head | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -108,6 +123,14 @@ class Shortcut(Part):
         """The lowest threshold from this one up that has a gate."""
         gated = (rung.threshold for rung in self.rungs if rung.label_fit.error_gate)
         return min((found for found in gated if found >= threshold * (1 - 1e-9)), default=None)
+
+
+class Aims(Part):
+    """The gates that a person asked for, which sampled labels may certify again."""
+
+    max_error: Rate | None = None
+    max_miss: Rate | None = None
+    delta: Rate = DEFAULT_DELTA
 
 
 class Learning(Part):

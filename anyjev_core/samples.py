@@ -46,6 +46,13 @@ class Parts:
     distinct: Trace
     fair_states: int
     """The distinct states of the fair draw."""
+    heads_tried: bool = False
+
+    @property
+    def for_miss_gate(self) -> Counted:
+        """Neither the prior nor the temperature changes the order of a noul's states, so all labels may count unless
+        some were shown to a head."""
+        return self.gating if self.heads_tried else self.labelled
 
 
 def split(trace: Trace, needed: int | None, gated: bool, fair: Flags | None = None) -> Parts:
@@ -57,7 +64,7 @@ def split(trace: Trace, needed: int | None, gated: bool, fair: Flags | None = No
     order = _random_order(trace)
     state = np.unique(trace.state_digests[order], return_inverse=True)[1]
     fair = np.ones(len(order), dtype=bool) if fair is None else fair[order]
-    labels, known = trace.labels[order], np.full(state.max() + 1, UNLABELLED)
+    labels, known = trace.labels[order], np.full(state.max(initial=0) + 1, UNLABELLED)
     known[state[labels != UNLABELLED]] = labels[labels != UNLABELLED]
     labels = np.where(labels != UNLABELLED, labels, known[state])
     labelled = labels != UNLABELLED
@@ -110,4 +117,4 @@ def _random_order(trace: Trace) -> Ints:
     for digest in trace.state_digests.tolist():
         seen[digest] = seen.get(digest, 0) + 1
         keys.append(state_digest(f"{digest} {seen[digest]}"))
-    return np.argsort(keys)
+    return np.argsort(np.array(keys, dtype=str))

@@ -3,7 +3,8 @@
 import hashlib
 import zipfile
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, Self
 
@@ -14,6 +15,8 @@ from pydantic import BaseModel, ValidationError
 
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import EngineError, FormatError, describe, problems_of
+from anyjev_core.gates import Flags
+from anyjev_core.heads import EncoderIdentity, Head, Recipe
 from anyjev_core.identity import Layout, ModelIdentity, profile_key
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
@@ -37,6 +40,24 @@ class _Meta(ModelIdentity):
     question: Question
     prior_strength: PriorStrength = "auto"
     profile_key: str | None = None
+    encoder: EncoderIdentity | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded:
+    encoder: EncoderIdentity
+    vectors: Floats
+    """[states, dimensions], of unit length. NaN for a state that has none."""
+    tokens: Ints
+    """[states]"""
+    options: Floats
+    """[options, dimensions], of `option_texts`."""
+
+    def rows(self, index: Ints) -> Self:
+        return replace(self, vectors=self.vectors[index], tokens=self.tokens[index])
+
+    def blank(self, states: int) -> Self:
+        return replace(self, vectors=np.full((states, self.encoder.dimensions), np.nan), tokens=np.zeros(states, int))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +66,10 @@ class Trace:
     question: Question
     layout: Layout
     logprobs: Floats
-    """[states, rotations, options]: rotations in reading order, options in canonical order."""
+    """[states, rotations, options]: rotations in reading order, options in canonical order.
+
+    In memory, a state's later rotations may be unread, and are then NaN.
+    """
     labels: Ints
     """[states]: the right option's index, or `UNLABELLED`."""
     state_digests: NDArray[np.str_]
@@ -56,6 +80,14 @@ class Trace:
     """Like `logprobs`, read with the options printed in reverse order."""
     prior_strength: PriorStrength = "auto"
     """The setting of the cluster that recorded it."""
+    embedded: Embedded | None = None
+    scores: Mapping[str, Floats] = field(default_factory=dict)
+    """By a head stage's name: [states, options]. They belong to one profile, and are not saved."""
+
+    @classmethod
+    def empty(cls, identity: ModelIdentity, question: Question, layout: Layout, rotations: int) -> Self:
+        logprobs = np.zeros((0, rotations, len(canonical(question).options)), np.float32)
+        return cls(identity, question, layout, logprobs, np.zeros(0, np.intp), np.zeros(0, str))
 
     def __len__(self) -> int:
         return len(self.logprobs)
@@ -70,7 +102,33 @@ class Trace:
 
     @property
     def readings(self) -> Readings:
-        return {ROTATIONS: self.logprobs}
+        return {ROTATIONS: self.logprobs} | {name: scores[:, None] for name, scores in self.scores.items()}
+
+    @property
+    def is_whole(self) -> Flags:
+        return self.has(Recipe(False, len(self.rotations)))
+
+    def has(self, recipe: Recipe) -> Flags:
+        """Which states have been read that far."""
+        found: Flags = ~np.isnan(self.logprobs[:, : recipe.rotations, 0].sum(axis=1))
+        if recipe.encoder:
+            found &= ~np.isnan(self.embedded.vectors[:, 0]) if self.embedded else False
+        return found
+
+    def head_scores(self, head: Head) -> Floats:
+        if head.encoder and head.encoder != (self.embedded and self.embedded.encoder):
+            raise FormatError(
+                f"the profile's head needs embeddings by {head.encoder.model}; use a cluster with that encoder, or a "
+                "trace from `record --embeddings`"
+            )
+        return head.scores(self.logprobs, self.embedded.vectors if self.embedded else None)
+
+    def with_scores(self, scores: Mapping[str, Floats]) -> Self:
+        return replace(self, scores=scores)
+
+    def under(self, profile: Profile) -> Self:
+        """With the readings of the profile's heads."""
+        return self.with_scores({name: self.head_scores(head) for name, head in profile.heads.items()})
 
     @property
     def key(self) -> str:
@@ -93,6 +151,30 @@ class Trace:
             state_digests=self.state_digests[index],
             reversed_logprobs=None if self.reversed_logprobs is None else self.reversed_logprobs[index],
             computed_tokens=None if self.computed_tokens is None else self.computed_tokens[index],
+            embedded=self.embedded and self.embedded.rows(index),
+            scores={name: scores[index] for name, scores in self.scores.items()},
+        )
+
+    def where(self, flags: Flags) -> Self:
+        return self.rows(np.flatnonzero(flags))
+
+    def joined(self, other: "Trace") -> Self:
+        """With the rows of another trace of this question after its own, as far as a head can learn from them."""
+        if ours := self.embedded:
+            fits = other.embedded and other.embedded.encoder == ours.encoder
+            theirs = (other.embedded if fits else None) or ours.blank(len(other))
+            vectors, tokens = np.vstack([ours.vectors, theirs.vectors]), np.append(ours.tokens, theirs.tokens)
+            ours = replace(ours, vectors=vectors, tokens=tokens)
+        logprobs = other.logprobs if other.layout == self.layout else other.logprobs * np.nan
+        return replace(
+            self,
+            logprobs=np.concatenate([self.logprobs, logprobs]),
+            labels=np.append(self.labels, other.labels),
+            state_digests=np.append(self.state_digests, other.state_digests),
+            computed_tokens=None,
+            reversed_logprobs=None,
+            embedded=ours,
+            scores={},
         )
 
     def distinct(self) -> Self:
@@ -117,6 +199,7 @@ class Trace:
             question=self.question,
             prior_strength=self.prior_strength,
             profile_key=self.key,
+            encoder=self.embedded.encoder if self.embedded else None,
         )
         arrays: dict[str, Any] = {
             "logprobs": self.logprobs.astype(np.float32),
@@ -128,6 +211,12 @@ class Trace:
             "computed_tokens": self.computed_tokens,
             "reversed_logprobs": self.reversed_logprobs,
         }
+        if embedded := self.embedded:
+            arrays |= {
+                "embeddings": embedded.vectors.astype(np.float32),
+                "embedded_tokens": embedded.tokens,
+                "option_embeddings": embedded.options.astype(np.float32),
+            }
         np.savez_compressed(file, **{name: array for name, array in arrays.items() if array is not None})
 
     @classmethod
@@ -185,4 +274,13 @@ def _from_arrays(arrays: Any) -> Trace:
         reversed_logprobs=None if flipped is None else usable(flipped[:, order], logprobs.shape),
         computed_tokens=None if tokens is None else tokens[:, order],
         prior_strength=meta.prior_strength,
+        embedded=_embedded(arrays, meta.encoder, states, len(options)) if meta.encoder else None,
     )
+
+
+def _embedded(arrays: Any, encoder: EncoderIdentity, states: int, options: int) -> Embedded:
+    vectors, tokens, texts = arrays["embeddings"], arrays["embedded_tokens"], arrays["option_embeddings"]
+    shapes = (states, encoder.dimensions), (states,), (options, encoder.dimensions)
+    if (vectors.shape, tokens.shape, texts.shape) != shapes or not np.isfinite(vectors.sum() + texts.sum()):
+        raise ValueError(f"each state and option must have an embedding of {encoder.dimensions} numbers")
+    return Embedded(encoder, vectors, tokens, texts)

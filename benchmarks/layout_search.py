@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from anyjev_core.calibration import Goals
-from anyjev_core.layouts import DEFAULT_MARGIN, compare_layouts
+from anyjev_core.choice import choose
 from anyjev_core.trace import Trace
 from benchmarks.common import parser_of, report
 
@@ -18,7 +18,7 @@ def main():
     traces = {trace.layout: trace for trace in map(Trace.load, parser.parse_args().traces)}
     if "state-first" not in traces or len({tuple(trace.state_digests) for trace in traces.values()}) > 1:
         parser.error("the traces must hold the same states in the same order, and one must be state-first")
-    for candidate in compare_layouts(traces, Goals(), DEFAULT_MARGIN):
+    for candidate in choose({"state-first": traces["state-first"]} | traces, Goals()):
         figures = asdict(candidate)
         report(figures.pop("layout"), figures)
 

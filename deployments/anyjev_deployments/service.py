@@ -14,15 +14,19 @@ from anyjev_core.messages import (
     DecideRequest,
     DecideResponse,
     FailedState,
+    FeedbackRequest,
     Priority,
     TraceRequest,
     TraceResponse,
 )
 from anyjev_core.slips import slips_in_body
 from anyjev_deployments.learning.catalogue import Catalogue
+from anyjev_deployments.learning.feedback import Feedback
 from anyjev_deployments.learning.learner import Learner
+from anyjev_deployments.learning.refitter import Refitter
 from anyjev_deployments.learning.teacher import Teacher
 from anyjev_deployments.routing.decider import NO_OVERRIDES, Decider, Served
+from anyjev_deployments.routing.heads import Encoder, EncoderReader
 from anyjev_deployments.routing.models import Models
 from anyjev_deployments.routing.profiles import ProfileCache
 from anyjev_deployments.routing.reader import ShardReader
@@ -38,7 +42,9 @@ StoreState = Literal["ok", "unreachable", "unwritable"]
 
 
 class Service:
-    def __init__(self, settings: Settings, readers: Sequence[ShardReader], store: Store) -> None:
+    def __init__(
+        self, settings: Settings, readers: Sequence[ShardReader], store: Store, encoder: EncoderReader | None = None
+    ) -> None:
         self.settings = settings
         self.store = store
         self.telemetry = telemetry = Telemetry()
@@ -46,7 +52,11 @@ class Service:
         self.profiles = profiles = ProfileCache(store, settings, telemetry)
         self.catalogue = Catalogue(settings, self.models, store, profiles)
         self.learner = Learner(settings.learning, Teacher(settings, store, profiles, telemetry), store, telemetry)
-        self._decider = Decider(settings, self.models, profiles, self.learner, telemetry)
+        embedding = Encoder(encoder, settings.encoder.timeout_s) if encoder and settings.encoder else None
+        self.encoder = embedding and embedding.reader
+        self._decider = Decider(settings, self.models, profiles, self.learner, telemetry, embedding)
+        self.refitter = Refitter(settings, store, profiles, embedding, telemetry)
+        self.feedback = Feedback(settings, self.trace, store, profiles, self.refitter, telemetry)
         self._shared: SharedWork[Served] = SharedWork()
         self._running: Counter[Priority] = Counter()
 
@@ -73,6 +83,10 @@ class Service:
     async def decide_batch_dict(self, body: object) -> dict[str, Any]:
         return (await self.decide_batch(batch_of(body, self.settings.limits))).model_dump(mode="json")
 
+    async def feedback_dict(self, body: object) -> dict[str, Any]:
+        request = parse(FeedbackRequest, encode(body, self.settings.limits), self.settings.limits)
+        return (await self.feedback.accept(request)).model_dump(mode="json")
+
     async def trace(self, request: TraceRequest) -> TraceResponse:
         return await self._bounded(lambda terms: self._decider.trace(request, terms), "batch")
 
@@ -91,10 +105,15 @@ class Service:
         state = await self.store_state()
         self.telemetry.observe("store_up", state != "unreachable")
         self.telemetry.observe("store_writable", state == "ok")
+        if self.encoder:
+            self.telemetry.observe("encoder_up", bool(self.encoder.replicas()))
         for model in self.models.all:
             self.telemetry.observe("queued_tokens", model.dispatcher.queued_tokens, model=model.settings.model)
 
     async def close(self) -> None:
+        if worker := self.refitter.worker:
+            worker.cancel()
+            await asyncio.wait([worker], timeout=1)
         await self.learner.close()
         await self.store.close()
 

@@ -94,6 +94,23 @@ class ModelSettings(Section):
         return self.autoscaling.min if self.autoscaling else self.replicas
 
 
+class EncoderSettings(Section):
+    model: str = Field(min_length=1)
+    revision: str | None = None
+    replicas: int = Field(default=1, ge=1)
+    autoscaling: Autoscaling | None = None
+    gpus: float = Field(default=0, ge=0, le=1)
+    resources: dict[str, float] = {}
+    timeout_s: float = Field(default=5, gt=0)
+    store_embeddings: bool = False
+
+    @model_validator(mode="after")
+    def _is_always_there(self) -> Self:
+        if self.autoscaling and not self.autoscaling.min:
+            raise ValueError("autoscaling.min must be at least 1: requests do not wait for an encoder to start")
+        return self
+
+
 class StoreSettings(Section):
     redis_url: SecretStr | None = None
     redis_password: SecretStr | None = None
@@ -129,6 +146,8 @@ class LearningSettings(Section):
     looks: int = Field(default=4, ge=0, le=6)
     audit_rate: float = Field(default=0.01, ge=0, le=1)
     max_questions: int = Field(default=2000, ge=1)
+    max_labels: int = Field(default=5000, ge=10, le=50_000)
+    max_error: Rate | None = None
     expire_days: float = Field(default=30, gt=0)
 
     @property
@@ -138,6 +157,7 @@ class LearningSettings(Section):
 
 class Settings(Section):
     models: tuple[ModelSettings, ...] = Field(default=(ModelSettings(),), min_length=1)
+    encoder: EncoderSettings | None = None
     routers: int = Field(default=1, ge=1)
     router_autoscaling: Autoscaling | None = None
     router_resources: dict[str, float] = {}

@@ -2,13 +2,17 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from anyjev_core.canonical import CanonicalQuestion
 from anyjev_core.errors import AnyJevError, UnavailableError
+from anyjev_core.heads import EncoderIdentity
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout, ModelIdentity
 from anyjev_core.messages import Priority
-from anyjev_core.readout import Floats
+from anyjev_core.readout import Floats, Ints
 
 
 class ReplicaLostError(UnavailableError):
@@ -100,3 +104,19 @@ class Wave:
 class WaveReply:
     identity: ModelIdentity
     outcomes: list[Outcome]
+
+
+@dataclass(frozen=True, slots=True)
+class Embeddings:
+    """What the encoder made of some texts."""
+
+    encoder: EncoderIdentity
+    vectors: Floats
+    """[texts, dimensions]"""
+    tokens: Ints
+    """[texts]"""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
+        vectors, tokens = [part.vectors for part in parts], [part.tokens for part in parts]
+        return cls(parts[0].encoder, np.concatenate(vectors), np.concatenate(tokens))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.synthetic import simulated_trace
 
-from anyjev_core.calibration import Goals, calibrate, gate_quotes
+from anyjev_core.calibration import Goals, calibrate, for_gate_quotes, gate_quotes
 from anyjev_core.certificate import THRESHOLDS, sweep, trials_needed, upper_bound
 from anyjev_core.drift import ALARM, NO_SUMS, evidence, weigh
 from anyjev_core.evaluation import as_served, figures_of
@@ -129,7 +129,7 @@ def test_a_miss_gate_allows_extra_yeses_and_refuses_labels_on_hard_rows():
 
 def test_each_quoted_gate_is_the_one_that_its_share_of_delta_gives():
     trace = simulated_trace(1000, options=4, signal=2)
-    quoted = gate_quotes(trace, Goals())
+    quoted = gate_quotes(calibrate(trace, shared := for_gate_quotes(Goals())), shared)
     assert (quoted[0.02], quoted[0.3].accepted > quoted[0.2].accepted) == (None, True)
     for rate, gate in quoted.items():
         assert calibrate(trace, Goals(max_error=rate, delta=0.01)).profile.reference.label_fit.error_gate == gate

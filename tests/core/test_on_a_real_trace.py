@@ -4,8 +4,8 @@ import numpy as np
 from support.synthetic import simulated_trace
 
 from anyjev_core.calibration import Goals, calibrate, quotes
+from anyjev_core.choice import choose
 from anyjev_core.evaluation import evaluate
-from anyjev_core.layouts import compare_layouts
 from benchmarks.calibration import gate_figures, prior_gains
 from benchmarks.stopping import compare_rules
 
@@ -63,7 +63,7 @@ def test_the_layout_search_rejects_a_loss_and_what_too_few_labels_cannot_show():
             return replace(simulated_trace(states, **model), computed_tokens=np.full((states, 8), tokens))
 
         traces = {"state-first": costing(100), "question-first": costing(90), "options-first": costing(9, signal=1)}
-        return [(c.layout, c.good_enough) for c in compare_layouts(traces, Goals(), margin=0.03)]
+        return [(c.layout, c.verdict != "rejected") for c in choose(traces, Goals())]
 
     assert verdicts(400) == [("options-first", False), ("question-first", True), ("state-first", True)]
     assert verdicts(20) == [("options-first", False), ("question-first", False), ("state-first", True)]

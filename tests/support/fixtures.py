@@ -9,7 +9,7 @@ import pytest
 from anyjev_cluster.cli import main
 from anyjev_core.trace import Trace
 from anyjev_deployments.engines.checkpoint import fetch
-from anyjev_deployments.learning import learner
+from anyjev_deployments.learning import learner, refitter
 from support.local import LocalRouter, replaying
 from support.planted import ENGINE
 from support.servers import ADMIN_KEY, KEY, ROOT, SMALL_MODEL, Redis, Served
@@ -69,6 +69,7 @@ def store_settings(request, tmp_path):
 async def start_router(tmp_path, monkeypatch):
     routers = []
     monkeypatch.setattr(learner, "_TICK_S", 0.004)
+    monkeypatch.setattr(refitter, "_TICK_S", 0.004)
 
     async def start(store=None, **args):
         routers.append(await LocalRouter.start(store or {"data_dir": tmp_path}, **args))

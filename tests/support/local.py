@@ -49,7 +49,7 @@ class DirectReader:
 
 class LocalRouter(Service):
     @classmethod
-    async def start(cls, store, model=None, **args):
+    async def start(cls, store, model=None, embeds=None, **args):
         settings = parse_settings(
             {"models": [{"model": "planted", "engine": ENGINE, **(model or {})}], "store": store, **args}
         )
@@ -57,7 +57,7 @@ class LocalRouter(Service):
         for replica in replicas.values():
             await replica.__init__(settings.models[0])
         reader = DirectReader(replicas)
-        router = cls(settings, [reader], open_store(settings.store))
+        router = cls(settings, [reader], open_store(settings.store), embeds)
         router.reader, router.dispatcher = reader, router.models.all[0].dispatcher
         router.published, publish = {}, router.store.publish
 
@@ -84,7 +84,10 @@ class LocalRouter(Service):
         for _ in range(30_000):
             for batch in learner._open.values():
                 batch.opened_at = 0
-            if not (learner._auditor.running or learner._open or learner._sealed):
+            if not (learner._auditor.running or learner._open or learner._sealed or self.refitter._woken):
+                if (worker := self.refitter.worker) and not worker.done():
+                    await asyncio.wait([worker], timeout=1)
+                    continue
                 return
             await asyncio.sleep(0.002)
         raise AssertionError("the learner did not settle")

@@ -10,7 +10,7 @@ import numpy as np
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.rotations import shown_order
 from anyjev_deployments.routing.cost import cost_of
-from anyjev_deployments.shards import ModelCard, Reading
+from anyjev_deployments.shards import Embeddings, ModelCard, Reading
 
 ENGINE = "support.planted:PlantedEngine"
 
@@ -63,3 +63,22 @@ class PlantedEngine:
     async def check_health(self): ...
 
     def close(self): ...
+
+
+class PlantedEncoder:
+    """Gives a state that begins with a number that row's embedding in a trace. Each word is a token."""
+
+    def __init__(self, trace):
+        self.embedded, self.identity = trace.embedded, trace.embedded.encoder
+        self.running, self.delay_s, self.calls = True, 0, 0
+
+    def replicas(self):
+        return ["0"] * self.running
+
+    async def embed(self, texts, priority, limit):
+        self.calls += 1
+        await asyncio.sleep(self.delay_s)
+        vectors = self.embedded.options
+        if texts[0][0].isdigit():
+            vectors = self.embedded.vectors[[int(text.split()[0]) for text in texts]]
+        return Embeddings(self.identity, vectors.astype(np.float32), np.array([len(text.split()) for text in texts]))

@@ -17,6 +17,7 @@ import yaml
 from anyjev_cluster.launch.checks import bindable_port
 from support.local import eventually
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = str(Path(sys.executable).with_name("anyjev-cluster"))
 ROOT = Path(__file__).parents[2]

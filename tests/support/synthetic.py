@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from anyjev_core.heads import EncoderIdentity
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.questions import Choice, Noul
 from anyjev_core.rotations import reading_order
-from anyjev_core.trace import Trace, state_digest
+from anyjev_core.trace import Embedded, Trace, state_digest
 
 IDENTITY = ModelIdentity(model="simulated", dtype="float32")
 
@@ -34,6 +35,16 @@ def simulated_trace(states, options=8, seed=0, signal=3.0, noise=1.0, labelled=N
         labels=np.where(np.arange(states) < (states if labelled is None else labelled), truth, -1),
         state_digests=np.array([state_digest(f"{seed} {row}") for row in range(states)]),
     )
+
+
+def with_embeddings(trace, signal=3.0, seed=0, dimensions=16):
+    """An encoder that sees each state's label through noise, and knows nothing of the options' names."""
+    rng = np.random.default_rng(seed + 1000)
+    vectors = signal * np.eye(dimensions)[trace.labels] + rng.normal(size=(len(trace), dimensions))
+    options = np.random.default_rng(0).normal(size=(len(trace.options), dimensions)) / 100
+    vectors, options = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (vectors, options))
+    encoder = EncoderIdentity(model="planted", window=8, dimensions=dimensions)
+    return replace(trace, embedded=Embedded(encoder, vectors, np.ones(len(trace), int), options))
 
 
 def saved(trace, path):

@@ -28,6 +28,7 @@ def parser() -> Parser:
     _decide(command("decide", "answer questions about one state or a file of them"))
     _record(command("record", "read every rotation of one question, and save the trace"))
     _calibrate(command("calibrate", "fit and certify one question's profile, and publish it"))
+    _feedback(command("feedback", "send a file of labels, which the cluster learns from"))
     _eval(command("eval", "measure the answers to one question", module="evaluate"))
     _compare(command("compare", "replay a log of a decision API's calls, and see how far the answers agree"))
     _profiles(command("profiles", "see and manage what is known about each question"))
@@ -40,6 +41,7 @@ def _serve(command: Parser) -> None:
     add("--model", metavar="ID", help="a Hugging Face name or a folder (default: SmolLM2-1.7B-Instruct)")
     add("--engine", metavar="NAME", help="auto, vllm, torch, vllm-server, sglang-server or llamacpp-server")
     add("--engine-url", action="extend", nargs="+", metavar="URL", help="running servers; --model is their tokenizer")
+    add("--encoder", metavar="ID", help="a sentence encoder for heads, such as sentence-transformers/all-MiniLM-L6-v2")
     add("--replicas", type=_count, metavar="N", help="copies of the model (default: 1)")
     add("--host", help="default: 127.0.0.1; any other needs ANYJEV_API_KEYS or --allow-no-key")
     add("--port", type=int, help="default: 8000")
@@ -84,6 +86,14 @@ def _record(command: Parser) -> None:
     _recording(command, required=True)
     command.add_argument("-o", "--output", type=Path, required=True, metavar="TRACE.npz", help="resumes if cut short")
     command.add_argument("--flips", action="store_true", help="also read the options in reverse order")
+    command.add_argument("--embeddings", action="store_true", help="also keep embeddings, which can give text away")
+
+
+def _feedback(command: Parser) -> None:
+    _states(command, required=True)
+    command.add_argument("--question", metavar="ID", help="which one, if the file has several")
+    command.add_argument("--sampled", action="store_true", help="the rows were drawn at random, so they may certify")
+    _cluster(command)
 
 
 def _calibrate(command: Parser) -> None:
@@ -95,8 +105,15 @@ def _calibrate(command: Parser) -> None:
     add("--delta", type=_rate, metavar="D", help="the chance that a promise may be false (default: 0.05)")
     add("--max-error", type=_rate, metavar="E", help="certify a gate: accepted answers are wrong at most this often")
     add("--max-miss", type=_rate, metavar="M", help="for a noul: certify a threshold that misses at most this share")
+    add("--head", choices=["auto", "none"], default="auto", help="auto fits a head where labels show that it is better")
+    add("--from", dest="earlier", metavar="KEY", help="also train on the stored labels of that question")
     add("--search-layouts", action="store_true", help="use the cheapest prompt layout that labels show is no worse")
-    add("--margin", type=_rate, metavar="M", help="accuracy that a cheaper layout may lose (default: 0.03)")
+    add(
+        "--margin",
+        type=_rate,
+        metavar="M",
+        help="accuracy that a cheaper layout or head may lose (default: 0.03, 0.02)",
+    )
     add("-o", "--output", type=Path, metavar="PROFILE.json", help="write the profile and do not publish it")
 
 

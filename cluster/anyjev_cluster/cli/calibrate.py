@@ -2,44 +2,61 @@
 
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
-
-import numpy as np
 
 from anyjev_cluster.cli.sources import given_examples, given_journal, given_trace
 from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.files.profiles import read_profile
+from anyjev_cluster.files.questions import read_question
 from anyjev_cluster.files.text import check_output, replacing
-from anyjev_cluster.jobs.examples import Example, draw
 from anyjev_cluster.jobs.journal import Journal
+from anyjev_cluster.jobs.labelled import LabelledFile
 from anyjev_cluster.jobs.recording import Recorder
-from anyjev_cluster.reports.calibration import describe_calibration, describe_gate_quotes, describe_layouts
+from anyjev_cluster.reports.calibration import describe_calibration, describe_candidates, describe_gate_quotes
 from anyjev_cluster.reports.profiles import describe_publication
 from anyjev_cluster.terminal import say, show
-from anyjev_core.calibration import Calibration, Goals, calibrate, gate_quotes, quotes
+from anyjev_core.calibration import Calibration, Carried, Goals, calibrate, for_gate_quotes, gate_quotes, quotes
+from anyjev_core.canonical import canonical
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON
-from anyjev_core.errors import FormatError, VersionConflictError
+from anyjev_core.choice import Candidate, choose, chosen
+from anyjev_core.errors import AnyJevError, FormatError, VersionConflictError
 from anyjev_core.gates import Flags
+from anyjev_core.head_fitting import HEAD_LABELS
 from anyjev_core.identity import Layout
-from anyjev_core.layouts import DEFAULT_MARGIN, compare_layouts
+from anyjev_core.labels import carried_over, labels_of
+from anyjev_core.messages import ProfileEntry
 from anyjev_core.profile import Profile
 from anyjev_core.questions import Question
-from anyjev_core.samples import FIT_STATES
 from anyjev_core.temperature import TEMPERATURE_LABELS
 from anyjev_core.trace import UNLABELLED, Trace
 
 GATE_NOT_CERTIFIED = 3
 """The exit status."""
 
-_CERTIFYING_STATES = 1000  # Beyond this, more reading buys little.
 _ATTEMPTS = 3  # Traffic may publish while the labels are being fitted.
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    """What was read, and the references that it was seen to allow."""
+
+    trace: Trace
+    fair: Flags | None
+    carried: Carried | None
+    goals: Goals
+    candidates: list[Candidate]
+
+    def calibrated(self, current: Profile | None) -> Calibration:
+        return calibrate(self.trace, self.goals, current, self.fair, chosen(self.candidates).recipe, self.carried)
 
 
 async def run(args: Namespace) -> int:
     if args.search_layouts and (args.trace or args.layout):
         args.usage_error("--search-layouts reads the states in every layout; leave out --trace and --layout")
+    if args.earlier and args.head == "none":
+        args.usage_error("--from brings labels that only a head can use; leave out --head none")
     if args.output:
         check_output(args.output, args.states, args.questions, args.trace)
     goals = Goals(
@@ -48,33 +65,44 @@ async def run(args: Namespace) -> int:
         delta=args.delta or DEFAULT_DELTA,
         max_error=args.max_error,
         max_miss=args.max_miss,
-        layouts_tried=len(get_args(Layout)) if args.search_layouts else 1,
+        share=1 / len(get_args(Layout)) if args.search_layouts else 1,
+        heads=args.head == "auto",
+        margin=args.margin,
     )
-    journal, fair = given_journal(args), None
+    journal = given_journal(args)
     async with Admin(args.url) as admin:
         if (trace := given_trace(args)) is None:
-            trace, fair = await _record(args, admin, goals, journal)
+            found = await _record(args, admin, goals, journal)
         else:
             _check_labels(args, trace.question, int(trace.labelled.sum()))
+            goals, carried = _with_strength(goals, args, trace), await _carried(args, admin, trace)
+            found = _Found(trace, None, carried, goals, choose({trace.layout: trace}, goals, None, carried))
+        show(*describe_candidates(found.candidates, found.goals))
         for _ in range(_ATTEMPTS - 1):
             with suppress(VersionConflictError):
-                status = await _conclude(args, admin, trace, fair, _with_strength(goals, args, trace))
+                status = await _conclude(args, admin, found)
                 break
         else:
-            status = await _conclude(args, admin, trace, fair, _with_strength(goals, args, trace))
+            status = await _conclude(args, admin, found)
     if not status:  # Otherwise a run with more labels reads only the new states.
         journal.remove()
     return status
 
 
-async def _conclude(args: Namespace, admin: Admin, trace: Trace, fair: Flags | None, goals: Goals) -> int:
+async def _conclude(args: Namespace, admin: Admin, found: _Found) -> int:
+    trace, goals = found.trace, found.goals
     entry = None if args.trace and args.output else await admin.entry(trace.key)
     current = entry.whole_profile if entry else None
     base = _to_build_on(current and current.under(trace.prior_strength), args)
-    calibration = calibrate(trace, goals, base, fair)
-    lines = [*describe_calibration(calibration, goals, quotes(trace, goals, fair))]
+    calibration = found.calibrated(base)
+    offers = {} if calibration.profile.heads else quotes(trace, replace(goals, heads=False), found.fair)
+    lines = [*describe_calibration(calibration, goals, offers)]
     if calibration.parts.labelled.states >= TEMPERATURE_LABELS:
-        lines += describe_gate_quotes(gate_quotes(trace, goals, base, fair), calibration, goals)
+        shared = for_gate_quotes(goals)
+        candidates = choose({trace.layout: trace}, shared, found.fair, found.carried)
+        if chosen(candidates).recipe or trace.is_whole.all():
+            quoted = replace(found, goals=shared, candidates=candidates).calibrated(base)
+            lines += describe_gate_quotes(gate_quotes(quoted, shared), calibration, goals)
     try:
         if _loses_a_gate(calibration, _written(args.output) if args.output else current):
             lines.append(f"Nothing was {'written' if args.output else 'published'}, so the working gate stays.")
@@ -84,12 +112,29 @@ async def _conclude(args: Namespace, admin: Admin, trace: Trace, fair: Flags | N
             lines.append(f"Wrote the profile to {args.output}. `anyjev-cluster profiles import` publishes it.")
         else:
             lines += describe_publication(await admin.publish(calibration.profile, entry), entry)
+            lines += await _keep_labels(admin, found, entry)
     except VersionConflictError:
         lines.clear()
         raise
     finally:
         show(*lines)
     return GATE_NOT_CERTIFIED if calibration.failed else 0
+
+
+async def _keep_labels(admin: Admin, found: _Found, before: ProfileEntry | None) -> list[str]:
+    """So that feedback adds to them, and does not start from nothing."""
+    trace = found.trace
+    labels = labels_of(trace)
+    if found.carried and not (before and before.labels):
+        labels = labels_of(found.carried.besides(trace).trace) + labels
+    try:
+        await admin.add_labels(trace.key, labels)
+    except AnyJevError as error:
+        return [f"The labels could not be stored, so feedback will not add to them: {error}"]
+    entry = await admin.entry(trace.key)
+    if entry and not found.carried and (others := entry.labels - len(labels)) > 0:
+        return [f"The store has {others} other labels of this question. `--from {trace.key[:8]}` trains on them too."]
+    return []
 
 
 def _to_build_on(current: Profile | None, args: Namespace) -> Profile | None:
@@ -122,31 +167,51 @@ def _check_labels(args: Namespace, question: Question, labels: int) -> None:
         raise FormatError("a gate or a layout search needs labels, and these states have none; see --label-column")
 
 
-async def _record(args: Namespace, admin: Admin, goals: Goals, journal: Journal) -> tuple[Trace, Flags]:
-    """All labelled states and a random draw of all rows, with which of the trace's rows are that draw."""
-    question, examples = given_examples(args)
-    labelled = [example for example in examples if example.label != UNLABELLED]
-    _check_labels(args, question, len(labelled))
+async def _carried(args: Namespace, admin: Admin, like: Trace) -> Carried | None:
+    if not args.earlier:
+        return None
+    entry = await admin.find(args.earlier)
+    if not (entry.question and (labels := await admin.labels(entry.key))):
+        raise FormatError(f"{entry.key} has no stored labels")
+    carried = carried_over(labels, canonical(entry.question), entry.whole_profile, like, entry.key == like.key)
+    if not len(carried.trace):
+        raise FormatError(
+            f"none of the {len(labels)} labels of {entry.key} carries over: a label needs its option to keep its name, "
+            "and an embedding by this encoder, which is stored only under `encoder.store_embeddings`"
+        )
+    say(f"{len(carried.trace)} of the {len(labels)} labels of {entry.key} carry over.")
+    return carried
+
+
+async def _record(args: Namespace, admin: Admin, goals: Goals, journal: Journal) -> _Found:
+    alone = args.earlier and args.questions and not args.states
+    question, examples = (read_question(args.questions, args.question), []) if alone else given_examples(args)
+    labels = len({example.digest for example in examples if example.label != UNLABELLED})
+    _check_labels(args, question, labels)
     if not args.output:
         await admin.check_key()
-    known = {example.digest for example in labelled}
-    unlabelled, enough = len({example.digest for example in examples} - known), FIT_STATES
-    if question.type == "choice":
-        enough += max(_CERTIFYING_STATES, 3 * goals.trials_needed(goals.epsilon))
-    drawn = set(range(len(examples)))
-    if unlabelled > enough and not args.sample:
-        drawn = set(draw(drawn, -(-len(examples) * enough // unlabelled)))
-        say(f"Reading the labelled rows, and {len(drawn)} of all {len(examples)} at random; --sample sets a number.")
-    rows = [row for row, example in enumerate(examples) if row in drawn or example.digest in known]
     recorder = Recorder(admin, args.model, question, journal)
-    layout = await _search(args, recorder, labelled, goals) if args.search_layouts else args.layout
-    return await recorder.record([examples[row] for row in rows], layout), np.isin(rows, list(drawn))
-
-
-async def _search(args: Namespace, recorder: Recorder, labelled: list[Example], goals: Goals) -> Layout:
-    traces = {layout: (await recorder.record(labelled, layout)).distinct() for layout in get_args(Layout)}
-    margin = args.margin or DEFAULT_MARGIN
-    candidates = compare_layouts(traces, _with_strength(goals, args, traces["state-first"]), margin)
-    chosen = next(candidate for candidate in candidates if candidate.good_enough)
-    show(*describe_layouts(candidates, chosen, margin))
-    return chosen.layout
+    file = LabelledFile(recorder, examples, goals, bool(args.sample))
+    layouts, layout = get_args(Layout) if args.search_layouts else [args.layout], args.layout
+    tries_heads = goals.heads and bool(args.earlier or labels >= HEAD_LABELS)
+    like = await recorder.record([], layout, embeddings=tries_heads)
+    goals, carried, candidates = _with_strength(goals, args, like), await _carried(args, admin, like), []
+    if tries_heads:
+        readings = [await file.for_heads(layout) for layout in layouts]
+        traces, fair = {trace.layout: trace for trace, _ in readings}, readings[0][1]
+        if (best := chosen(candidates := choose(traces, goals, fair, carried))).recipe:
+            return _Found(traces[best.layout], fair, carried, goals, candidates)
+        if not examples:
+            show(*describe_candidates(candidates, goals))
+            raise FormatError("those labels give no head that is shown to be better; give STATES as well")
+    if args.search_layouts:
+        in_full = choose(
+            {layout: await file.labelled_in_full(layout) for layout in layouts}, replace(goals, heads=False)
+        )
+        layout, candidates = chosen(in_full).layout, [*(one for one in candidates if one.recipe), *in_full]
+    trace, fair = await file.in_full(layout, question.type == "choice", tries_heads)
+    # With all of the full reads, a head may yet show itself to be better.
+    again = choose({trace.layout: trace}, goals, fair, carried)
+    return _Found(
+        trace, fair, carried, goals, candidates if args.search_layouts and not chosen(again).recipe else again
+    )

@@ -26,9 +26,8 @@ async def run(args: Namespace) -> int:
         if args.action in ("history", "rollback"):
             await _versions(admin, args)
             return 0
-        entries = [entry async for entry in admin.entries()]
-        if getattr(args, "key", None) is not None:
-            entries = [_only(entries, args.key)]
+        key = getattr(args, "key", None)
+        entries = [entry async for entry in admin.entries()] if key is None else [await admin.find(key)]
         if args.action == "list":
             _list(entries, args.json)
         elif args.action == "show":
@@ -38,7 +37,8 @@ async def run(args: Namespace) -> int:
         elif args.action == "reset":
             await admin.reset(entries[0].key)
             undo = f" `profiles rollback {entries[0].key}` brings its profile back." if entries[0].version else ""
-            show(f"Forgot {entries[0].key}.{undo}")
+            labels = f" Its {entries[0].labels} stored labels are gone for good." if entries[0].labels else ""
+            show(f"Forgot {entries[0].key}.{undo}{labels}")
         else:
             await admin.freeze(entries[0].key, frozen := args.action == "freeze")
             show(f"Learning is {'off' if frozen else 'on'} for {entries[0].key}.")
@@ -48,7 +48,7 @@ async def run(args: Namespace) -> int:
 async def _versions(admin: Admin, args: Namespace) -> None:
     key = args.key  # A question that was reset is not listed, so a whole key is taken as it is.
     if not re.fullmatch("[0-9a-f]{32}", key):
-        key = _only([entry async for entry in admin.entries()], key).key
+        key = (await admin.find(key)).key
     versions = (await admin.history(key)).versions
     if args.action == "rollback":
         # Named, so that a retry after a lost reply does not undo it.
@@ -64,13 +64,6 @@ async def _versions(admin: Admin, args: Namespace) -> None:
         say(f"{key} has no profile yet.")
 
 
-def _only(entries: list[ProfileEntry], prefix: str) -> ProfileEntry:
-    found = [entry for entry in entries if prefix and entry.key.startswith(prefix)]
-    if len(found) != 1:
-        raise NotFoundError(f"{len(found) or 'no'} keys begin with {prefix!r}; `profiles list` shows them")
-    return found[0]
-
-
 def _list(entries: list[ProfileEntry], as_json: bool) -> None:
     if as_json:
         print(json.dumps([entry.model_dump(mode="json") for entry in entries], indent=2))
@@ -81,8 +74,11 @@ def _list(entries: list[ProfileEntry], as_json: bool) -> None:
 
 
 def _row(entry: ProfileEntry) -> list[str]:
-    certificate, seen = entry.profile.certificate if entry.profile else None, entry.activity
+    profile, seen = entry.whole_profile, entry.activity
+    certificate = profile.active.certificate if profile and profile.active else None
     notes = [
+        f"head on {head.recipe}" if profile and (head := profile.reference.head) else "",
+        f"{entry.labels} labels" if entry.labels else "",
         f"{entry.samples}/{entry.samples_needed} states" if entry.samples_needed else "",
         "frozen" if entry.frozen else "",
         "not served" if entry.served is False else "",

@@ -8,6 +8,7 @@ from anyjev_cluster.files.text import check_output, replacing
 from anyjev_cluster.jobs.journal import Journal
 from anyjev_cluster.jobs.recording import Recorder, UnreadableStateError
 from anyjev_cluster.terminal import say
+from anyjev_core.errors import FormatError
 
 
 async def run(args: Namespace) -> int:
@@ -19,9 +20,12 @@ async def run(args: Namespace) -> int:
     journal = Journal(args.output.with_name(f"{args.output.name}.resume"))
     trace, given = None, len(examples)
     async with Admin(args.url) as admin:
+        recorder = Recorder(admin, args.model, question, journal)
+        if args.embeddings and not (await recorder.record([], args.layout, embeddings=True)).embedded:
+            raise FormatError("--embeddings needs a cluster with an encoder; start it with `serve --encoder ID`")
         while trace is None:
             try:
-                trace = await Recorder(admin, args.model, question, journal).record(examples, args.layout, args.flips)
+                trace = await recorder.record(examples, args.layout, args.flips, args.embeddings)
             except UnreadableStateError as error:
                 if not (examples := [example for example in examples if example.digest != error.digest]):
                     raise

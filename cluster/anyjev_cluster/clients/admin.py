@@ -1,14 +1,25 @@
 """The trace and profile routes, as the command line uses them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import quote
 
 from anyjev_cluster.clients.http import HttpTransport, cluster_url, with_retries
 from anyjev_core.errors import InvalidRequestError, NotFoundError
-from anyjev_core.messages import ProfileEntry, ProfileHistory, ProfileList, PublishRequest, TraceRequest, TraceResponse
+from anyjev_core.labels import Label
+from anyjev_core.messages import (
+    LabelPage,
+    ProfileEntry,
+    ProfileHistory,
+    ProfileList,
+    PublishRequest,
+    TraceRequest,
+    TraceResponse,
+)
 from anyjev_core.profile import Profile
+
+_LABEL_BYTES_A_REQUEST = 256 << 10
 
 
 class Admin:
@@ -37,6 +48,27 @@ class Admin:
             return ProfileEntry.model_validate(await self._ask("GET", _path(key)))
         except NotFoundError:
             return None
+
+    async def find(self, prefix: str) -> ProfileEntry:
+        found = [entry async for entry in self.entries() if prefix and entry.key.startswith(prefix)]
+        if len(found) != 1:
+            raise NotFoundError(f"{len(found) or 'no'} keys begin with {prefix!r}; `profiles list` shows them")
+        return found[0]
+
+    async def labels(self, key: str) -> list[Label]:
+        found: dict[str, Label] = {}
+        after: str | None = ""
+        while after is not None:
+            page = LabelPage.model_validate(await self._ask("GET", f"{_path(key)}/labels", after=after))
+            found |= {label.state: label for label in page.labels}
+            after = page.next
+        return list(found.values())
+
+    async def add_labels(self, key: str, labels: Sequence[Label]) -> None:
+        step = 1 + _LABEL_BYTES_A_REQUEST // max((len(label.model_dump_json()) for label in labels), default=1)
+        for start in range(0, len(labels), step):
+            page = LabelPage(labels=list(labels[start : start + step]))
+            await self._ask("POST", f"{_path(key)}/labels", page.model_dump(mode="json"))
 
     async def check_key(self) -> None:
         """Raise unless this caller may publish. The key is checked before the body, which here is empty."""

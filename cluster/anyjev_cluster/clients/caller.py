@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, TypedDict
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from anyjev_cluster.clients.http import HttpTransport, cluster_url, error_named, with_retries
 from anyjev_core.errors import AnyJevError, DeadlineError, InvalidRequestError, NotFoundError, problems_of
-from anyjev_core.messages import Asking, BatchResponse, DecideResponse, FailedState, Priority, Source
+from anyjev_core.messages import Asking, BatchResponse, DecideResponse, FailedState, FeedbackResponse, Priority, Source
 from anyjev_core.questions import Content, Question
 from anyjev_core.slips import slips_in
 
 Questions = Mapping[str, Question | Mapping[str, Any]]
+Labels = Mapping[str, str | int | bool]
 Outcome = DecideResponse | Exception
 
 _STATE: TypeAdapter[Content] = TypeAdapter(Content)
@@ -35,6 +37,8 @@ class _Transport(Protocol):
 
     async def decide_batch(self, body: dict[str, Any]) -> Any:
         """Raises `NotFoundError` if the cluster has no such call."""
+
+    async def feedback(self, body: dict[str, Any]) -> Any: ...
 
     async def close(self) -> None: ...
 
@@ -84,6 +88,17 @@ class Caller:
             except NotFoundError:
                 self._no_batches_until = time.monotonic() + _RECHECK_S
         return [await self._decide(asking | {"state": states[0]})] if len(states) == 1 else None
+
+    async def feedback(
+        self, state: Content, questions: Questions, labels: Labels, sampled: bool, patient: bool = False
+    ) -> FeedbackResponse:
+        body = self.asking(questions, {}) | {"state": checked_state(state), "sampled": sampled}
+        body["labels"] = {
+            name: label.item() if isinstance(label, np.generic) else label for name, label in labels.items()
+        }
+        return FeedbackResponse.model_validate(
+            await with_retries(lambda: self._transport.feedback(body), self.retries, patient)
+        )
 
     async def aclose(self) -> None:
         await self._transport.close()

@@ -12,7 +12,7 @@ from typing import Literal, Self, TypeVar, Unpack, overload
 
 from anyio.from_thread import start_blocking_portal
 
-from anyjev_cluster.clients.caller import Caller, Overrides, Questions
+from anyjev_cluster.clients.caller import Caller, Labels, Overrides, Questions
 from anyjev_cluster.clients.many import Many, Result
 from anyjev_cluster.clients.ordered import in_order
 from anyjev_core.messages import DEFAULT_MODEL_NAME, DecideResponse
@@ -84,6 +84,13 @@ class AsyncClient:
         async with aclosing(in_order(many.decide, enumerate(many.states), many.ahead)) as responses:
             async for response in responses:
                 yield response
+
+    async def feedback(self, state: Content, questions: Questions, labels: Labels, *, sampled: bool = False) -> None:
+        """Give right answers by question id, and return once they are stored. It needs an admin key.
+
+        Say `sampled` only of a decision that was drawn at random, whatever its answer.
+        """
+        await self._caller.feedback(state, questions, labels, sampled)
 
     async def close(self) -> None:
         await self._caller.aclose()
@@ -167,6 +174,10 @@ class Client:
         finally:
             for future in started if self._close.alive else ():
                 future.cancel()
+
+    def feedback(self, state: Content, questions: Questions, labels: Labels, *, sampled: bool = False) -> None:
+        """See `AsyncClient.feedback`."""
+        self._wait(partial(self._caller.feedback, state, questions, labels, sampled))
 
     def close(self) -> None:
         self._close()

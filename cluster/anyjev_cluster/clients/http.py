@@ -74,6 +74,9 @@ class HttpTransport:
     async def decide_batch(self, body: dict[str, Any]) -> Any:
         return await self.request("POST", "/v1/batch", body)
 
+    async def feedback(self, body: dict[str, Any]) -> Any:
+        return await self.request("POST", "/v1/feedback", body)
+
     async def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
         if self._session is None or self._session.closed or self._loop is not asyncio.get_running_loop():
             self._loop = asyncio.get_running_loop()

@@ -32,6 +32,9 @@ class RayTransport:
     async def decide_batch(self, body: dict[str, Any]) -> Any:
         return await self._call(self._handle.decide_batch, body)
 
+    async def feedback(self, body: dict[str, Any]) -> Any:
+        return await self._call(self._handle.feedback, body)
+
     async def _call(self, method: Any, body: dict[str, Any]) -> Any:
         response = method.remote(body)
         try:

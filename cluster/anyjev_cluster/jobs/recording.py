@@ -1,7 +1,7 @@
 """Reads every rotation of many states through a cluster."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
 
 import numpy as np
@@ -12,14 +12,17 @@ from anyjev_cluster.clients.ordered import in_order
 from anyjev_cluster.jobs.examples import Example
 from anyjev_cluster.jobs.journal import FullRead, Journal
 from anyjev_cluster.terminal import progress, say
-from anyjev_core.errors import FormatError
+from anyjev_core.errors import FormatError, TooLargeError
+from anyjev_core.heads import HEAD_ROTATIONS
 from anyjev_core.identity import Layout
 from anyjev_core.messages import TraceRequest, TraceResponse
 from anyjev_core.questions import Choice, Question
-from anyjev_core.trace import Trace
+from anyjev_core.readout import Floats
+from anyjev_core.trace import Embedded, Trace
 
 _REQUESTS_AT_ONCE = 4
 _MOST_STATES_A_REQUEST = 32
+_EMBEDDED_A_REQUEST = 256
 _QUICK_S = 2.0
 
 
@@ -36,16 +39,33 @@ class Recorder:
         self._admin = admin
         self._request = TraceRequest(model=model, states=[], question=question)
         self._journal = journal or Journal()
+        self._embeddings: dict[str, tuple[Floats, int]] = {}
 
     async def describe(self, layout: Layout | None = None) -> TraceResponse:
         return await self._admin.trace(self._request.model_copy(update={"layout": layout}))
 
-    async def record(self, examples: Sequence[Example], layout: Layout | None, flips: bool = False) -> Trace:
+    async def record(
+        self,
+        examples: Sequence[Example],
+        layout: Layout | None,
+        flips: bool = False,
+        embeddings: bool = False,
+        in_full: Collection[str] | None = None,
+    ) -> Trace:
+        """Given `in_full`, the states with other digests are read only as far as a head needs."""
         served, question = await self.describe(layout), self._request.question
         request = self._request.model_copy(update={"layout": served.layout})
         if flips and not isinstance(question, Choice):
             raise FormatError("--flips is for a choice: a noul is read both ways, and a score has one order")
-        reads = await self._read(examples, request, served.profile_key)
+        shape = (len(examples), len(served.rotations), len(served.options))
+        logprobs, tokens = np.full(shape, np.nan, np.float32), np.zeros(shape[:2], int)
+        whole = np.array([in_full is None or shape[1] <= HEAD_ROTATIONS or e.digest in in_full for e in examples], bool)
+        for rows, count in ((np.flatnonzero(whole), None), (np.flatnonzero(~whole), HEAD_ROTATIONS)):
+            asking = request.model_copy(update={"rotations": count})
+            for row, read in zip(
+                rows, await self._read([examples[row] for row in rows], asking, served.profile_key), strict=True
+            ):
+                logprobs[row, :count], tokens[row, :count] = read.logprobs[:count], read.computed_tokens[:count]
         flipped = None
         if flips and isinstance(question, Choice):
             criteria = {name: question.criteria[name] for name in reversed(served.options)}
@@ -56,17 +76,55 @@ class Recorder:
             identity=served.identity,
             question=question,
             layout=served.layout,
-            logprobs=np.array([read.logprobs for read in reads], np.float32),
-            labels=np.array([example.label for example in examples]),
-            state_digests=np.array([example.digest for example in examples]),
-            computed_tokens=np.array([read.computed_tokens for read in reads]),
+            logprobs=logprobs,
+            labels=np.array([example.label for example in examples], np.intp),
+            state_digests=np.array([example.digest for example in examples], str),
+            computed_tokens=tokens,
             reversed_logprobs=flipped,
             prior_strength=served.prior_strength,
+            embedded=await self._embed(examples) if embeddings else None,
+        )
+
+    async def _embed(self, examples: Sequence[Example]) -> Embedded | None:
+        """None if the cluster has no encoder. Embeddings can give text away, so the journal never has them."""
+        request = self._request.model_copy(update={"rotations": 0, "embeddings": True})
+        options = await self._admin.trace(request)
+        if not (options.encoder and options.embeddings):
+            return None
+
+        async def embed(batch: list[Example]) -> None:
+            try:
+                found = await self._admin.trace(request.model_copy(update={"states": [e.state for e in batch]}))
+            except TooLargeError:
+                if len(batch) == 1:
+                    raise
+                await embed(batch[: len(batch) // 2])
+                return await embed(batch[len(batch) // 2 :])
+            if found.encoder != options.encoder or not found.embeddings:
+                raise FormatError("the cluster's encoder changed during the recording; run it again")
+            pairs = zip(found.embeddings.array, found.embedded_tokens, strict=True)
+            return self._embeddings.update(zip((example.digest for example in batch), pairs, strict=True))
+
+        missing = list({one.digest: one for one in examples if one.digest not in self._embeddings}.values())
+        for start in range(0, len(missing), _EMBEDDED_A_REQUEST):
+            await embed(missing[start : start + _EMBEDDED_A_REQUEST])
+        pairs = [self._embeddings[example.digest] for example in examples]
+        vectors = np.reshape([vector for vector, _ in pairs], (len(pairs), options.encoder.dimensions))
+        return Embedded(
+            options.encoder, vectors, np.array([tokens for _, tokens in pairs], int), options.embeddings.array
         )
 
     async def _read(self, examples: Sequence[Example], request: TraceRequest, key: str) -> list[FullRead]:
         prefix = f"{key}:{request.layout}:{'sorted' if request.sort else 'reversed'}:"
-        distinct = {prefix + example.digest: example for example in examples}
+        if not examples:
+            return []
+
+        def name_of(example: Example) -> str:
+            """A full read serves for its first rotations too."""
+            name = prefix + example.digest
+            return name if request.rotations is None or name in self._journal.reads else f"{name}:{request.rotations}"
+
+        distinct = {name_of(example): example for example in examples}
         missing = [example for name, example in distinct.items() if name not in self._journal.reads]
         if 0 < len(missing) < len(distinct):
             say(f"{len(distinct) - len(missing)} of {len(distinct)} states are already read.")
@@ -94,7 +152,7 @@ class Recorder:
             if response.profile_key != key:
                 raise FormatError("the cluster's model changed during the recording; run it again")
             rows = zip(batch, response.logprobs, response.computed_tokens, strict=True)
-            self._journal.add([FullRead(name=prefix + e.digest, logprobs=p, computed_tokens=t) for e, p, t in rows])
+            self._journal.add([FullRead(name=name_of(e), logprobs=p, computed_tokens=t) for e, p, t in rows])
             quick = time.monotonic() - started < _QUICK_S
             size = min(2 * len(batch), _MOST_STATES_A_REQUEST) if quick else max(1, len(batch) // 2)
             return len(batch)
@@ -103,4 +161,4 @@ class Recorder:
             async with aclosing(in_order(read_batch, batches(), _REQUESTS_AT_ONCE)) as counts:
                 async for count in counts:
                     bar.update(count)
-        return [self._journal.reads[prefix + example.digest] for example in examples]
+        return [self._journal.reads[name_of(example)] for example in examples]

@@ -53,6 +53,7 @@ def load_config(
     http: dict[str, Any] | None = None,
     model: dict[str, Any] | None = None,
     store: dict[str, Any] | None = None,
+    encoder: str | None = None,
 ) -> ServeConfig:
     """`http`, `model` and `store` hold flags by their keys; None leaves the file's value. `model` is the first."""
     document: Any = {"applications": [{}]}
@@ -70,9 +71,11 @@ def load_config(
     args = document["applications"][0]["args"]
     for section, flags in ((document["http_options"], http), (args["models"][0], model), (args["store"], store)):
         section.update({key: value for key, value in (flags or {}).items() if value is not None})
+    if encoder:
+        args["encoder"] = (args["encoder"] or {}) | {"model": encoder, "revision": None}
     # Ray's workers have another home and may have another working folder.
     args["store"]["data_dir"] = Path(args["store"]["data_dir"]).expanduser().absolute()
-    for entry in args["models"]:
+    for entry in filter(None, (*args["models"], args["encoder"])):
         if entry["model"].startswith("~"):
             entry["model"] = str(Path(entry["model"]).expanduser())
     return parse_section(ServeConfig, document)

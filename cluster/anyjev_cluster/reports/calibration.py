@@ -8,9 +8,10 @@ import numpy as np
 from anyjev_cluster.reports.tables import percent, table
 from anyjev_core.calibration import Calibration, Goals
 from anyjev_core.certificate import Certificate, upper_bound
+from anyjev_core.choice import HEAD_MARGIN, LAYOUT_MARGIN, Candidate
 from anyjev_core.fitting import LEAST_SAVING
 from anyjev_core.gates import ErrorGate, GateTest
-from anyjev_core.layouts import Candidate
+from anyjev_core.heads import ENCODER
 from anyjev_core.samples import FIT_STATES
 from anyjev_core.temperature import TEMPERATURE_LABELS
 
@@ -19,6 +20,7 @@ Quotes = dict[float, Certificate | None]
 _ALPHA_SOURCES = {"auto": "automatic", "fixed": "as given", "labels": "chosen on labels"}
 _KEPT = {
     "shortcut": "so that its certificate holds on: these states are too few for a new one",
+    "prior": "since these states are too few for a sound one",
     "labels": "with its temperature and gates: there are too few labels here for new ones",
 }
 _BIASED = (
@@ -31,20 +33,28 @@ def describe_calibration(calibration: Calibration, goals: Goals, quotes: Quotes)
     profile, parts = calibration.profile, calibration.parts
     reference, fit, labels = profile.reference, profile.served_fit, int(parts.not_gating.labelled.sum())
     yield f"{len(parts.distinct)} distinct states, {parts.labelled.states} with labels."
-    if calibration.kept:
+    if (head := reference.head) and calibration.kept:
+        yield f"Head: kept from the current version, {_KEPT['labels']}. `--head none` removes it."
+    elif head:
+        yield f"Head: on {head.recipe}, from {head.labels} labels."
+        if ENCODER in profile.heads:
+            yield "  One on the encoder alone will answer first wherever traffic certifies that it agrees."
+    elif calibration.kept:
         yield f"Prior: kept from the current version, {_KEPT[calibration.kept]}."
     else:
         source = _ALPHA_SOURCES[reference.alpha_source]
         yield f"Prior: from {len(parts.fitting)} states, with exponent {reference.alpha:.2f} ({source})."
         if len(parts.fitting) < FIT_STATES:
             yield f"  A sound prior needs {FIT_STATES} states."
-    if profile.question.type == "choice":
+    if profile.question.type == "choice" and not head:
         yield from _stopping(calibration, goals, quotes)
     if fit and fit.temperature:
         source = "kept" if calibration.kept == "labels" else f"from {labels} labels"
         yield f"Temperature: {fit.temperature:.2f}, {source}."
     else:
-        enough = 2 * TEMPERATURE_LABELS - 1 if goals.max_error else TEMPERATURE_LABELS
+        enough = (
+            2 * TEMPERATURE_LABELS - 1 if goals.max_error or (parts.heads_tried and goals.gated) else TEMPERATURE_LABELS
+        )
         yield f"Temperature: none. It needs {_more(enough, parts.labelled.states, 'labelled states')}."
     if goals.max_error:
         yield _error_gate(calibration, goals, goals.max_error)
@@ -96,7 +106,7 @@ def _stopping(calibration: Calibration, goals: Goals, quotes: Quotes) -> Iterato
     else:
         yield f"Early stopping: none, since the gate holds for the full read alone. All {total} rotations are read."
         return
-    for epsilon, quote in quotes.items() if calibration.kept != "shortcut" else ():
+    for epsilon, quote in quotes.items() if calibration.kept not in ("shortcut", "prior") else ():
         yield f"  --epsilon {epsilon}: {f'{quote.mean_rotations:.1f} rotations' if quote else shortfall(epsilon)}"
 
 
@@ -145,12 +155,23 @@ def _miss_gate(calibration: Calibration, goals: Goals, max_miss: float) -> str:
     return f"Miss gate: NOT certified. It needs {_more(goals.trials_needed(max_miss), yeses, 'distinct true yeses')}."
 
 
-def describe_layouts(candidates: Sequence[Candidate], chosen: Candidate, margin: float) -> Iterator[str]:
-    def verdict(candidate: Candidate) -> str:
-        return "chosen" if candidate is chosen else "costs more" if candidate.good_enough else "rejected"
+def describe_candidates(candidates: Sequence[Candidate], goals: Goals) -> Iterator[str]:
+    if len(candidates) < 2:
+        return
+    heads, layouts = any(one.recipe for one in candidates), len({one.layout for one in candidates}) > 1
 
-    rows = (
-        [c.layout, f"{c.tokens:.0f}", f"{c.accuracy:.3f}", f"{c.worst_change:+.3f}", verdict(c)] for c in candidates
-    )
-    yield from table(["layout", "tokens", "accuracy", "change at worst", ""], rows)
-    yield f"A layout is rejected unless the labels show that it loses less than {margin} of accuracy."
+    def row(one: Candidate) -> list[str]:
+        name = f"head on {one.recipe}" if one.recipe else "zero-shot"
+        figures = [str(one.rotations), "-" if one.tokens is None else f"{one.tokens:.0f}", f"{one.accuracy:.3f}"]
+        return [*[one.layout] * layouts, name, *figures, str(one.labels), f"{one.worst_change:+.3f}", one.verdict]
+
+    header = [*["layout"] * layouts, "reference", "rotations", "tokens", "accuracy", "labels", "change at worst", ""]
+    yield from table(header, map(row, candidates))
+    if heads:
+        yield (
+            "A head's accuracy is cross-validated. It must be better than zero-shot on the same labels, and then the "
+            f"cheapest within {goals.margin or HEAD_MARGIN} of the best is chosen."
+        )
+    if len({one.layout for one in candidates if not one.recipe}) > 1:
+        margin = goals.margin or LAYOUT_MARGIN
+        yield f"A layout is rejected unless the labels show that it loses less than {margin} of accuracy."

@@ -14,6 +14,8 @@ def earnings(profile: Profile) -> dict[str, str]:
     found, fit, layout = {}, profile.served_fit, profile.reference.layout
     if layout != DEFAULT_LAYOUT:
         found[f"{layout} layout"] = f"the {layout} layout"
+    if head := profile.reference.head:
+        found["head"] = f"a head on {head.recipe} ({head.labels} labels)"
     if profile.active and (certificate := profile.active.certificate):
         found["shortcut"] = f"a shortcut at {percent(certificate.epsilon)} ({certificate.mean_rotations:.1f} rotations)"
     if fit and fit.temperature:
@@ -50,7 +52,7 @@ def describe_history(versions: Sequence[ProfileVersion]) -> Iterator[str]:
 
 
 def _author(profile: Profile) -> str:
-    return "a person" if profile.published_by == "person" else "traffic"
+    return "a person" if profile.published_by == "person" else profile.published_by
 
 
 def _contents(profile: Profile) -> str:

@@ -16,7 +16,10 @@ from anyjev_core.messages import (
     BatchResponse,
     DecideRequest,
     DecideResponse,
+    FeedbackRequest,
+    FeedbackResponse,
     FreezeRequest,
+    LabelPage,
     ProfileEntry,
     ProfileHistory,
     ProfileList,
@@ -80,6 +83,19 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
         """Read every rotation of one question about each state, at low priority."""
         return await service.trace(call.body)
 
+    @route(
+        "POST",
+        "/v1/feedback",
+        takes=FeedbackRequest,
+        gives=FeedbackResponse,
+        errors=_READING,
+        access="admin",
+        status=202,
+    )
+    async def feedback(call: Call) -> FeedbackResponse:
+        """Give the right answers about one state. They are stored before the reply, and learned from after it."""
+        return await service.feedback.accept(call.body)
+
     @route("GET", "/v1/models", gives=ModelList)
     async def list_models(call: Call) -> ModelList:
         """The names that `model` may take."""
@@ -118,6 +134,18 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
     async def roll_back_profile(call: Call) -> ProfileEntry:
         """Publish an earlier version again."""
         return await catalogue.rollback(call.request.path_params["key"], call.body.to)
+
+    @route(
+        "GET", "/v1/profiles/{key}/labels", gives=LabelPage, errors=(409, 422, 503), access="admin", query=("after",)
+    )
+    async def list_labels(call: Call) -> LabelPage:
+        """A page of one question's stored labels, oldest first."""
+        return await service.feedback.page(call.request.path_params["key"], call.request.query_params.get("after", ""))
+
+    @route("POST", "/v1/profiles/{key}/labels", takes=LabelPage, errors=(404, 503), access="admin")
+    async def add_labels(call: Call) -> None:
+        """Keep the labels that calibrated a profile, so that feedback adds to them."""
+        await service.feedback.add_file(call.request.path_params["key"], call.body.labels)
 
     @route("PATCH", "/v1/profiles/{key}", takes=FreezeRequest, gives=ProfileEntry, errors=(404, 503), access="admin")
     async def freeze_profile(call: Call) -> ProfileEntry:

@@ -77,6 +77,7 @@ class Routes:
         access: Access = "key",
         query: tuple[str, ...] = (),
         openai: bool = False,
+        status: int = 200,
     ) -> Callable[[Handler], Handler]:
         as_response = openai_error if openai else system_one_error
 
@@ -90,7 +91,7 @@ class Routes:
                         call = Call(request, data, (reads or partial(parse, takes))(data, self._limits))
                     if (result := await handler(call)) is None:
                         return Response(status_code=204)
-                    return Response(result.model_dump_json(), media_type="application/json")
+                    return Response(result.model_dump_json(), status, media_type="application/json")
                 except AnyJevError as error:
                     if error.status in (502, 504):
                         log.warning("request %s failed: %s", request.scope["request_id"], error)
@@ -112,9 +113,9 @@ class Routes:
                 name=handler.__name__,
                 operation_id=handler.__name__,
                 description=handler.__doc__,
-                status_code=200 if gives else 204,
+                status_code=status if gives else 204,
                 response_model=gives,
-                responses={status: _error_entry(status, openai) for status in sorted(statuses)},
+                responses={code: _error_entry(code, openai) for code in sorted(statuses)},
                 openapi_extra=_inputs(path, takes, access, query),
             )
             return handler

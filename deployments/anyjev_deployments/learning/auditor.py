@@ -2,15 +2,18 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from cachetools import LRUCache
 
 from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
-from anyjev_core.stages import Readings
+from anyjev_core.readout import Floats
+from anyjev_core.stages import Plan
 from anyjev_deployments.routing.decision import Decided, Decision
-from anyjev_deployments.routing.loop import Exits, StepReader, run
+from anyjev_deployments.routing.loop import Exits, run
+from anyjev_deployments.routing.readers import Readers
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.shards import Terms
 
@@ -27,8 +30,8 @@ class Audited(NamedTuple):
     disagreed: bool
     new: bool
     """This router has not audited the state before, since the shortcut became active."""
-    readings: Readings
-    """Of this state alone."""
+    readings: Floats
+    """[steps, options], of every stage in turn."""
 
 
 class Auditor:
@@ -57,18 +60,22 @@ class Auditor:
             self._debts[key] = debt
 
     def draw(self, decided: Decided, claimed: Sequence[int]) -> None:
-        if not (drawn := [state for state in claimed if random.random() < self._rate]):
-            return
-        room = max(0, _STATES_AT_ONCE - sum(self.running.values()))
-        if len(drawn) > room:
-            self._count(decided.decision, "shed", len(drawn) - room)
+        drawn = [state for state in claimed if random.random() < self._rate]
+        if shed := self.complete(decided, drawn):
+            self._count(decided.decision, "shed", shed)
+
+    def complete(self, decided: Decided, drawn: Sequence[int]) -> int:
+        """Read every stage of these states, and tell of them. Returns how many there was no room for."""
+        room = max(0, _STATES_AT_ONCE - sum(self.running.values())) if drawn else 0
+        if shed := max(0, len(drawn) - room):
             drawn = sorted(random.sample(drawn, room))
         if drawn:
-            readers = {name: reader.part(drawn, Terms("batch")) for name, reader in decided.readers.items()}
+            readers = decided.readers.part(drawn, Terms("batch"))
             served = [(decided.states[state], int(decided.exits.scores[state].argmax())) for state in drawn]
             task = asyncio.create_task(self._audit(decided.decision, served, readers))
             self.running[task] = len(drawn)
             task.add_done_callback(self.running.pop)
+        return shed
 
     async def close(self, seconds: float) -> None:
         if self.running:
@@ -77,25 +84,26 @@ class Auditor:
             task.cancel()
         await asyncio.gather(*self.running, return_exceptions=True)
 
-    async def _audit(
-        self, decision: Decision, served: Sequence[tuple[str, int]], readers: Mapping[str, StepReader]
-    ) -> None:
-        reference, shortcut = decision.plan.reference, decision.shortcut
-        exits = Exits.pending(reference, len(served), len(decision.subject.question.options))
-        await run(reference, readers, exits.answered, exits)
+    async def _audit(self, decision: Decision, served: Sequence[tuple[str, int]], readers: Readers) -> None:
+        stages, shortcut = decision.plan.stages, decision.shortcut
+        exits = Exits.pending(decision.plan, len(served), len(decision.subject.question.options))
+        for stage in stages:  # The last is the reference, whose scores stay.
+            await run(Plan((stage,)), readers.by_stage, exits.answered, exits)
         for place, (state, choice) in enumerate(served):
             if place in exits.errors:
-                self._debts[decision.key] = min(_MOST_DEBT, self._debts.get(decision.key, 0) + _UNREAD)
-                self._count(decision, "failed")
+                if shortcut:
+                    self._debts[decision.key] = min(_MOST_DEBT, self._debts.get(decision.key, 0) + _UNREAD)
+                    self._count(decision, "failed")
                 continue
-            self.was_read(decision.key, 1)
             disagreed = bool(exits.scores[place].argmax() != choice)
             name = hash((decision.key, shortcut and shortcut.since, state))
-            new, self._audited[name] = name not in self._audited, None
-            readings = {stage.name: readers[stage.name].values[place] for stage in reference.stages}
-            self._weigh(decision, disagreed)
-            self._tell(decision, Audited(state, disagreed, new, readings))
-            self._count(decision, "disagreed" if disagreed else "agreed")
+            readings = np.concatenate([readers.by_stage[stage.name].values[place] for stage in stages])
+            self._tell(decision, Audited(state, disagreed, name not in self._audited, readings))
+            if shortcut:
+                self._audited[name] = None
+                self.was_read(decision.key, 1)
+                self._weigh(decision, disagreed)
+                self._count(decision, "disagreed" if disagreed else "agreed")
 
     def _weigh(self, decision: Decision, disagreed: bool) -> None:
         if (shortcut := decision.shortcut) and shortcut.certificate:

@@ -118,6 +118,7 @@ class Catalogue:
             question=about.question if about else None,
             frozen=entry.frozen,
             samples=entry.samples,
+            labels=entry.labels,
             samples_needed=course_of(self._settings).samples_needed(profile) if learns else None,
             activity=Activity.model_validate(progress.model_dump()) if progress else None,
             version=entry.version,
@@ -134,7 +135,10 @@ class Catalogue:
             or full_read(canonical(profile.question), self._settings.full_read_budget) != profile.rotations
         ):
             return False
-        if profile.under(self._settings.prior_strength) is not profile:
+        encoders = {head.encoder.model for head in profile.heads.values() if head.encoder}
+        if encoders - {self._settings.encoder and self._settings.encoder.model}:
+            return False
+        if not profile.heads and profile.under(self._settings.prior_strength) is not profile:
             return False
         if not model.dispatcher.reader.replicas():
             return None  # Asking would start a GPU.

@@ -9,7 +9,6 @@ import numpy as np
 
 from anyjev_core.errors import UnavailableError
 from anyjev_core.readout import Floats
-from anyjev_core.stopping import ROTATIONS
 from anyjev_core.trace import state_digest
 from anyjev_deployments.learning.auditor import Audited, Auditor
 from anyjev_deployments.learning.progress import Audit, Batch, pack_sample
@@ -47,7 +46,7 @@ class Learner:
         return self._auditor.pauses(key)
 
     def hear(self, decided: Decided) -> None:
-        decision, answered = decided.decision, decided.exits.answered
+        decision, answered = decided.decision, decided.as_planned
         known, shortcut, teaches = decision.known, decision.shortcut, decision.subject.terms.teaches
         claimed = answered[decided.claimed[answered]].tolist()
         if decision.source:
@@ -59,10 +58,13 @@ class Learner:
         if (batch := self._batch(decision)) is None:
             return
         batch.decisions += len(answered)
-        batch.rotations_read += int(decided.exits.steps[ROTATIONS][answered].sum())
+        batch.rotations_read += int(decided.rotations_used[answered].sum())
         if shortcut is None:
-            for state in answered.tolist() if self._wants_samples(decision) else ():
-                self._sample(batch, decision, decided.states[state], decided.rotations.values[state])
+            wanted = answered.tolist() if self._wants_samples(decision) else []
+            if known.heads:  # The shortcut's own stage is still to be read.
+                self._auditor.complete(decided, wanted)
+            for state in () if known.heads else wanted:
+                self._sample(batch, decision, decided.states[state], decided.readers.rotations.values[state])
             return
         # Under a shortcut only the hard states are read in full, and they are no fair sample. Audits are one.
         if decision.source != "covered":
@@ -93,20 +95,20 @@ class Learner:
         has_use = decision.question.type == "choice" or course.prior_strength not in ("auto", 0)
         return decision.subject.terms.teaches and has_use and course.samples_needed(decision.known.profile) is not None
 
-    def _sample(self, batch: Batch, decision: Decision, state: str, logprobs: Floats) -> None:
+    def _sample(self, batch: Batch, decision: Decision, state: str, readings: Floats) -> None:
         if held := batch.samples.get(digest := state_digest(state)):
             batch.samples[digest] = Sample(held.packed, held.rows + 1)
         elif self._buffered_bytes < _BUFFERED_BYTES:
-            batch.samples[digest] = Sample(pack_sample(logprobs, decision.subject.layout), 1)
+            batch.samples[digest] = Sample(pack_sample(readings, decision.known), 1)
             self._buffered_bytes += _size(batch.samples[digest])
 
     def _audited(self, decision: Decision, audited: Audited) -> None:
         batch = self._batch(decision, always=True)
-        assert batch is not None and decision.shortcut is not None
-        if len(batch.audits) < _AUDITS_A_BATCH:
+        assert batch is not None
+        if decision.shortcut and len(batch.audits) < _AUDITS_A_BATCH:
             batch.audits.append(Audit(decision.shortcut.since, audited.disagreed, audited.new))
         if self._wants_samples(decision):
-            self._sample(batch, decision, audited.state, audited.readings[ROTATIONS])
+            self._sample(batch, decision, audited.state, audited.readings)
 
     async def _work(self) -> None:
         while self._open or self._sealed:

@@ -1,4 +1,4 @@
-"""What the store keeps about a question besides its profile: the running record, and the samples."""
+"""What the store keeps about a question besides its profile: the running record, the samples and the labels."""
 
 import json
 import math
@@ -12,15 +12,19 @@ from pydantic import ConfigDict, Field
 
 from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
 from anyjev_core.errors import FormatError
-from anyjev_core.identity import Layout, ModelIdentity
+from anyjev_core.identity import ModelIdentity
+from anyjev_core.labels import Features, Label, Note
 from anyjev_core.messages import Activity
 from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Part
 from anyjev_core.questions import Question
 from anyjev_core.readout import Floats
-from anyjev_deployments.store.base import Entry, Sample
+from anyjev_deployments.routing.profiles import Known
+from anyjev_deployments.store.base import Entry, Sample, StoredLabel
 
 _REMEMBERED_BATCHES = 32
 _STRAYS_THAT_SUSPEND = 256
+_BAD_LABEL = "a label is damaged, or is from a later release"
 
 
 class Audit(NamedTuple):
@@ -48,6 +52,22 @@ class Batch:
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
 
+class Labelling(Part):
+    """How far a question's labels have been used. The store numbers them, and the first four are such numbers."""
+
+    seen: int = 0
+    fitted: int = 0
+    tried: int = 0
+    """For a gate."""
+    refuted: int = 0
+    """Labels up to here refuted a gate, and certify no other."""
+    tries: int = 0
+    tried_on: int = 0
+    """How many sampled labels the last try had."""
+    claimed_until: float = 0
+    """Unless it is 0, a router began a refit, and none has finished it."""
+
+
 class Progress(Activity):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -62,6 +82,7 @@ class Progress(Activity):
     strays: int = 0
     batches: tuple[str, ...] = ()
     """The latest that were added, so that one whose reply was lost is not added again."""
+    labelling: Labelling = Labelling()
 
     @property
     def doubt(self) -> str | None:
@@ -78,6 +99,7 @@ class Progress(Activity):
             return self
         return Progress(
             **self.model_dump(include={"identity", "question", "decisions", "rotations_read", "batches"}),
+            **self.model_dump(include={"live", "refit", "labelling"}),
             revocations=self.revocations + bool(self.active and shortcut and shortcut.state == "suspended"),
             active=active,
             since=since,
@@ -125,18 +147,34 @@ def _upgraded(old: dict[str, Any], profile: Profile | None) -> dict[str, Any]:
     return fields | {"active": active, "by_rows": sums}
 
 
-def pack_sample(logprobs: Floats, layout: Layout) -> bytes:
-    return sample_header(layout) + logprobs.astype("<f4").tobytes()
+def stored_note(label: StoredLabel) -> Note:
+    try:
+        return Note.model_validate_json(label.note)
+    except ValueError:
+        raise FormatError(_BAD_LABEL) from None
 
 
-def unpack_samples(packed: list[bytes], layout: Layout, rotations: int, options: int) -> Floats:
-    """[samples, rotations, options]"""
-    header = sample_header(layout)
-    if not all(one.startswith(header) and len(one) == len(header) + 4 * rotations * options for one in packed):
+def stored_label(label: StoredLabel) -> Label:
+    try:
+        return Label(state=label.state, note=stored_note(label), features=Features.model_validate_json(label.features))
+    except ValueError:
+        raise FormatError(_BAD_LABEL) from None
+
+
+def pack_sample(readings: Floats, known: Known) -> bytes:
+    """`readings` is [steps, options], of every stage in turn."""
+    return sample_header(known) + readings.astype("<f4").tobytes()
+
+
+def unpack_samples(packed: list[bytes], known: Known, steps: int, options: int) -> Floats:
+    """[samples, steps, options]"""
+    header = sample_header(known)
+    if not all(one.startswith(header) and len(one) == len(header) + 4 * steps * options for one in packed):
         raise FormatError("a sample is damaged, is for another layout, or is from a later release")
     values = np.frombuffer(b"".join(one[len(header) :] for one in packed), "<f4")
-    return values.reshape(len(packed), rotations, options)
+    return values.reshape(len(packed), steps, options)
 
 
-def sample_header(layout: Layout) -> bytes:
-    return f"1:{layout}:".encode()  # the format, then the layout
+def sample_header(known: Known) -> bytes:
+    """The format, and then the layout of the rotations or the heads whose scores it holds."""
+    return (f"2:{known.heads}:" if known.heads else f"1:{known.layout}:").encode()

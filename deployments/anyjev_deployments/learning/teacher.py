@@ -9,7 +9,6 @@ import numpy as np
 
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import EngineError, FormatError, VersionConflictError
-from anyjev_core.identity import Layout
 from anyjev_core.learning import FIRST_LOOK_STATES, Course
 from anyjev_core.profile import Profile
 from anyjev_core.readout import usable
@@ -53,7 +52,7 @@ class Teacher:
             progress = progress or Progress(identity=batch.identity, question=batch.question).following(profile)
             if batch.id not in progress.batches:
                 progress = progress.adding(batch, profile)
-                new = await self._keyed(batch, known.layout) if needed else {}
+                new = await self._keyed(batch, sample_header(known)) if needed else {}
                 expires_at = time.time() + self._settings.expire_s * (1 if profile else _YOUNG_SHARE)
                 record, most = progress.model_dump_json().encode(), (needed or 0) + FIRST_LOOK_STATES
                 if not await self._store.note(key, record, entry.revision, new, expires_at, most):
@@ -73,13 +72,13 @@ class Teacher:
             log.error("question %s does not learn until it is reset: %s", key, error)
         return True
 
-    async def _keyed(self, batch: Batch, layout: Layout) -> dict[bytes, Sample]:
+    async def _keyed(self, batch: Batch, header: bytes) -> dict[bytes, Sample]:
         """The samples by a hash that nobody without the store's secret can test a guessed state against."""
         self._secret = secret = self._secret or await self._store.secret()
         return {
             hashlib.blake2b(digest.encode(), key=secret, digest_size=16).digest(): sample
             for digest, sample in batch.samples.items()
-            if sample.packed.startswith(sample_header(layout))
+            if sample.packed.startswith(header)
         }
 
     async def _advance(self, key: str, known: Known, batch: Batch) -> Known | None:
@@ -93,12 +92,15 @@ class Teacher:
         if len(samples := (await self._store.samples(key))[:needed]) < needed:
             return None  # It was reset meanwhile.
         packed, options = [sample.packed for sample in samples], len(canonical(batch.question).options)
-        values = unpack_samples(packed, known.layout, len(batch.rotations), options)
+        heads = list(profile.heads) if profile else []
+        values = unpack_samples(packed, known, len(heads) or len(batch.rotations), options)
+        unread = np.broadcast_to(np.nan, (needed, len(batch.rotations), options))
         trace = Trace(
             identity=batch.identity,
             question=batch.question,
             layout=known.layout,
-            logprobs=usable(values, values.shape),
+            logprobs=unread if heads else usable(values, values.shape),
+            scores={name: values[:, step] for step, name in enumerate(heads)},
             labels=np.full(needed, UNLABELLED),
             state_digests=np.arange(needed).astype(str),  # The store has kept each state once.
         )

@@ -31,7 +31,7 @@ async def admitted(
             continue
         total, likely = total + work, likely + likely_work
         for subject, _ in reads:
-            if could_exceed(state, subject.question, most_tokens):
+            if subject.rotations and could_exceed(state, subject.question, most_tokens):
                 doubtful.setdefault(place, []).extend(subject.shards(state, subject.rotations))
     if total > limits.work_tokens:
         raise _too_much(total, limits)
@@ -41,6 +41,7 @@ async def admitted(
 
 def _work(reads: Sequence[tuple[Subject, Plan]], state: str) -> tuple[int, float]:
     """In tokens: at most, and likely."""
+    reads = [(subject, plan) for subject, plan in reads if subject.rotations]
     costs = [cost_of(subject.shards(state, [0])[0]) for subject, _ in reads]
     work = distinct_prefix_tokens(costs)
     likely = float(work)

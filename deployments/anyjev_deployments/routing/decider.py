@@ -1,7 +1,7 @@
 """Answers a validated request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from cachetools import LRUCache
@@ -9,7 +9,9 @@ from cachetools import LRUCache
 from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
 from anyjev_core.errors import AnyJevError, InvalidRequestError
+from anyjev_core.heads import HEAD, option_texts
 from anyjev_core.identity import profile_key
+from anyjev_core.matrices import Matrix
 from anyjev_core.messages import Asking, Cost, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
 from anyjev_core.profile_parts import LabelFit
 from anyjev_core.readout import Ints
@@ -19,9 +21,11 @@ from anyjev_core.stopping import ROTATIONS, plain_read
 from anyjev_deployments.routing.admission import admitted
 from anyjev_deployments.routing.decision import Decided, Decision, Listener
 from anyjev_deployments.routing.guard import Guard
+from anyjev_deployments.routing.heads import Embedder, Encoder, PassedError
 from anyjev_deployments.routing.loop import Exits, all_or_none, run
 from anyjev_deployments.routing.models import Models
 from anyjev_deployments.routing.profiles import Known, ProfileCache
+from anyjev_deployments.routing.readers import Readers
 from anyjev_deployments.routing.rotations import RotationReader, Subject
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
@@ -42,25 +46,35 @@ class Served:
 
 class Decider:
     def __init__(
-        self, settings: Settings, models: Models, profiles: ProfileCache, listener: Listener, telemetry: Telemetry
+        self,
+        settings: Settings,
+        models: Models,
+        profiles: ProfileCache,
+        listener: Listener,
+        telemetry: Telemetry,
+        encoder: Encoder | None,
     ) -> None:
         self._settings = settings
         self._models = models
         self._profiles = profiles
         self._listener = listener
         self._telemetry = telemetry
+        self._encoder = encoder
         self._guard = Guard()
         self._seen: LRUCache[str, None] = LRUCache(REMEMBERED_QUESTIONS)
 
     async def decide(self, request: Asking, states: Sequence[str], terms: Terms, alone: bool) -> Served:
         """With `alone` there is one state, and its first error ends the request."""
         decisions = await self._plan(request, terms, many=len(states) > 1)
-        reads = [(decision.subject, decision.plan) for decision in decisions]
+        reads = [(_at_most(decision), decision.plan) for decision in decisions]
+        longest = max((head.most_tokens for decision in decisions for head in decision.heads.values()), default=0)
+        embedder = Embedder(self._encoder, states, terms.priority, longest)
         async with admitted(reads, states, self._settings.limits) as refused:
-            decided = await all_or_none([self._read(decision, states, refused, alone) for decision in decisions])
+            decided = await all_or_none([self._read(one, states, embedder, refused, alone) for one in decisions])
         answers = dict(zip(request.questions, map(self._answers, decided), strict=True))
         errors = {state: error for one in reversed(decided) for state, error in one.exits.errors.items()}
-        results = [errors.get(state) or _response(state, answers, decided) for state in range(len(states))]
+        used = [one.rotations_used.tolist() for one in decided]
+        results = [errors.get(state) or _response(state, answers, decided, used) for state in range(len(states))]
         return Served(results, decided)
 
     def delivered(self, served: Served) -> None:
@@ -79,11 +93,16 @@ class Decider:
         identity = (await dispatcher.card()).identity
         key = profile_key(identity, canonical(request.question), rotations)
         layout = request.layout or (await self._profiles.lookup([key]))[0].layout
-        subject = Subject(dispatcher, identity, form, layout, rotations, terms)
-        plan, states = plain_read(rotations, len(form.options)), list(map(state_text, request.states))
+        wanted, states = rotations[: request.rotations], list(map(state_text, request.states))
+        subject = Subject(dispatcher, identity, form, layout, wanted, terms)
+        plan = plain_read(wanted, len(form.options))
         async with admitted([(subject, plan)], states, self._settings.limits) as refused:
-            decision = Decision(request.question, key, subject, rotations, Known(), plan)
-            reader = (await self._read(decision, states, refused, whole=True)).rotations
+            decision = Decision(request.question, key, subject, wanted, Known(), plan)
+            embedder = Embedder(None, states, terms.priority, 0)
+            reader = (await self._read(decision, states, embedder, refused, whole=True)).readers.rotations
+        found = None
+        if request.embeddings and self._encoder:
+            found = await self._encoder.embed(states or option_texts(form), terms.priority)
         return TraceResponse(
             profile_key=key,
             identity=identity,
@@ -93,6 +112,9 @@ class Decider:
             rotations=list(rotations),
             logprobs=reader.values.tolist(),
             computed_tokens=[[reading.computed_tokens for reading in readings] for readings in reader.readings],
+            encoder=found and found.encoder,
+            embeddings=found and Matrix.of(found.vectors, "float32"),
+            embedded_tokens=found.tokens.tolist() if found else [],
         )
 
     async def _plan(self, request: Asking, terms: Terms, many: bool) -> list[Decision]:
@@ -122,28 +144,58 @@ class Decider:
         return decisions
 
     async def _read(
-        self, decision: Decision, states: Sequence[str], refused: dict[int, AnyJevError], whole: bool
+        self,
+        decision: Decision,
+        states: Sequence[str],
+        embedder: Embedder,
+        refused: dict[int, AnyJevError],
+        whole: bool,
     ) -> Decided:
         exits = Exits.pending(decision.plan, len(states), len(decision.subject.question.options))
         exits.errors |= refused
         claimed = np.full(len(states), decision.plan.threshold is not None)
-        decided = Decided(decision, states, RotationReader(decision.subject, states), exits, claimed)
+        exits.steps.setdefault(ROTATIONS, np.zeros(len(states), dtype=np.intp))
+        readers = Readers(RotationReader(decision.subject, states), embedder, decision.heads)
+        decided = Decided(decision, states, readers, exits, claimed)
         if decision.full_read and not (whole and refused):  # A single option is certain, and is not read.
-            await run(decision.plan, decided.readers, exits.answered, exits)
+            await run(decision.plan, readers.by_stage, exits.answered, exits)
+        if readers.heads:
+            await self._fall_back(decided)
         strays, model = self._strays(decided), decision.subject.identity.model
         if decision.shortcut and decision.plan.threshold is None:
             self._telemetry.count("stepped_back", len(exits.answered), model=model, reason="audits")
         elif decision.shortcut and len(strays):
             self._telemetry.count("stepped_back", len(strays), model=model, reason="mix")
             claimed[strays] = False
-            await run(decision.plan.reference, decided.readers, strays, exits)
+            await run(decision.plan.reference, readers.by_stage, strays, exits)
         if whole and exits.errors:
             raise exits.errors[min(exits.errors)]
         return decided
 
+    async def _fall_back(self, decided: Decided) -> None:
+        """What a shortcut's head passes goes to the reference's, and what that passes to the full read."""
+        decision, exits, profile = decided.decision, decided.exits, decided.decision.known.profile
+        assert profile is not None
+        found = {state: error for state, error in exits.errors.items() if isinstance(error, PassedError)}
+        for state in found:
+            del exits.errors[state]
+            decided.claimed[state] = False
+        if found and not decided.readers.heads[HEAD].encoder:
+            await run(decision.plan.reference, decided.readers.by_stage, np.array(list(found)), exits)
+        elif found:
+            decided.passed.update(found)
+            for error in set(found.values()):
+                count, model = list(found.values()).count(error), decision.subject.identity.model
+                self._telemetry.count("stepped_back", count, model=model, reason=str(error))
+            plan, states = profile.fixed_plan(), list(found)
+            texts = [decided.states[state] for state in states]
+            async with admitted([(decision.subject, plan)], texts, self._settings.limits) as refused:
+                exits.errors |= {states[place]: error for place, error in refused.items()}
+                await run(plan, decided.readers.by_stage, np.setdiff1d(states, list(exits.errors)).astype(int), exits)
+
     def _strays(self, decided: Decided) -> Ints:
         """Show the guard the choices. It gives the states that came among others unlike the certificate's."""
-        decision, answered = decided.decision, decided.exits.answered
+        decision, answered = decided.decision, decided.as_planned
         profile, shortcut = decision.known.profile, decision.shortcut
         if decision.source in (None, "covered") or not (profile and profile.shortcut):
             return answered[:0]
@@ -161,18 +213,27 @@ class Decider:
             how = result.x_anyjev
             mode = "degraded" if how.degraded else "certified" if how.disagreement_bound else "uncertified"
             self._telemetry.count("decisions", model=model, type=result.type, mode=mode)
-            self._telemetry.observe("answer_mass", how.answer_mass, model=model)
+            if how.rotations_read:
+                self._telemetry.observe("answer_mass", how.answer_mass, model=model)
         used = sum(result.x_anyjev.rotations_read for result in answers.values())
         self._telemetry.count("rotations_read", used, model=model)
-        if wasted := int(np.sum(decided.rotations.counts)) - used:
+        if wasted := int(np.sum(decided.readers.rotations.counts)) - used:
             self._telemetry.count("rotations_wasted", wasted, model=model)
         return answers
 
 
-def _response(state: int, answers: dict[str, dict[int, Answer]], decided: Sequence[Decided]) -> DecideResponse:
-    used = [one.rotations.readings[state][: one.exits.steps[ROTATIONS][state]] for one in decided]
-    firsts = [readings[0] for readings in used if readings]
-    state_tokens = max((first.state_tokens for first in firsts), default=0)
+def _at_most(decision: Decision) -> Subject:
+    """With the rotations that its plan may read."""
+    head, subject = decision.heads.get(HEAD), decision.subject
+    return replace(subject, rotations=subject.rotations[: head.rotations]) if head else subject
+
+
+def _response(
+    state: int, answers: dict[str, dict[int, Answer]], decided: Sequence[Decided], counts: Sequence[list[int]]
+) -> DecideResponse:
+    used = [one.readers.rotations.readings[state][: count[state]] for one, count in zip(decided, counts, strict=True)]
+    firsts, embedded = [readings[0] for readings in used if readings], decided[0].readers.embedder.found
+    state_tokens = max((first.state_tokens for first in firsts), default=int(embedded.tokens[state]) if embedded else 0)
     return DecideResponse(
         model=decided[0].decision.subject.identity.model,
         answers={name: by_state[state] for name, by_state in answers.items()},
@@ -189,4 +250,4 @@ def _profile_way(known: Known, asked: Overrides, count: int | None) -> tuple[Pla
         return profile.fixed_plan(count, asked.prior_strength), None
     if asked.rotations == "auto":
         return known.plan, profile.fallback_fit
-    return profile.fixed_plan(count), profile.reference.label_fit if asked.rotations == "all" else None
+    return profile.fixed_plan(count), profile.reference.plain_fit if asked.rotations == "all" else None

@@ -1,22 +1,26 @@
 """One question of a request: all that is settled before its states are read, and then what came of them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from anyjev_core.answers import Answer, Diagnostics, answer
+from anyjev_core.errors import AnyJevError
 from anyjev_core.gates import Flags
+from anyjev_core.heads import Head, HeadStage
 from anyjev_core.messages import Source
 from anyjev_core.profile_parts import LabelFit, Shortcut, temperature_of
 from anyjev_core.questions import Question
-from anyjev_core.readout import answer_mass, probabilities
+from anyjev_core.readout import Ints, answer_mass, probabilities
 from anyjev_core.stages import Plan
 from anyjev_core.stopping import ROTATIONS
-from anyjev_deployments.routing.loop import Exits, StepReader
+from anyjev_deployments.routing.heads import NO_ENCODER
+from anyjev_deployments.routing.loop import Exits
 from anyjev_deployments.routing.profiles import Known
-from anyjev_deployments.routing.rotations import RotationReader, Subject
+from anyjev_deployments.routing.readers import Readers
+from anyjev_deployments.routing.rotations import Subject
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,33 +41,50 @@ class Decision:
         """The active one, if it is for this decision."""
         return self.known.profile.active if self.source and self.known.profile else None
 
+    @property
+    def heads(self) -> dict[str, Head]:
+        return {stage.name: stage.head for stage in self.plan.stages if isinstance(stage, HeadStage)}
+
 
 @dataclass(frozen=True, slots=True)
 class Decided:
     decision: Decision
     states: Sequence[str]
-    rotations: RotationReader
+    readers: Readers
     exits: Exits
     claimed: Flags
     """[states]: the shortcut answered, under its certificate."""
+    passed: dict[int, AnyJevError] = field(default_factory=dict)
+    """The states that a head left to the full read, and why."""
 
     @property
-    def readers(self) -> Mapping[str, StepReader]:
-        return {ROTATIONS: self.rotations}
+    def as_planned(self) -> Ints:
+        answered = self.exits.answered
+        return answered[~np.isin(answered, list(self.passed))] if self.passed else answered
+
+    @property
+    def rotations_used(self) -> Ints:
+        used = self.exits.steps[ROTATIONS]
+        for name, head in self.readers.heads.items():
+            used = np.maximum(used, head.rotations * self.exits.steps[name])
+        return used
 
     def answers(self) -> dict[int, Answer]:
         """For each state that has one, by its position."""
         decision, exits = self.decision, self.exits
-        known, used, shortcut = decision.known, exits.steps[ROTATIONS], decision.shortcut
-        fits = (decision.fit, shortcut.label_fit if shortcut else None)
-        bounds = (None, shortcut.certificate.epsilon if shortcut and shortcut.certificate else None)
-        temperatures = np.where(self.claimed, temperature_of(fits[True]), temperature_of(fits[False]))
+        known, used, shortcut = decision.known, self.rotations_used, decision.shortcut
+        plain = known.profile.reference.plain_fit if known.profile and self.passed else None
+        fits = (decision.fit, shortcut.label_fit if shortcut else None, plain)
+        bounds = (None, shortcut.certificate.epsilon if shortcut and shortcut.certificate else None, None)
+        ways = self.claimed.astype(int)
+        ways[list(self.passed)] = 2
+        temperatures = np.array(list(map(temperature_of, fits)))[ways]
         served = probabilities(exits.scores / temperatures[:, None])
-        masses = answer_mass(self.rotations.values[:, : used.max(initial=0)]).cumsum(axis=1)
+        masses = answer_mass(self.readers.rotations.values[:, : used.max(initial=0)]).cumsum(axis=1)
         answers = {}
         for state in exits.answered.tolist():
-            count, row, claimed = int(used[state]), served[state], bool(self.claimed[state])
-            fit = fits[claimed]
+            count, row, way = int(used[state]), served[state], int(ways[state])
+            fit = fits[way]
             how = Diagnostics(
                 rotations_read=count,
                 rotations_total=len(decision.full_read),
@@ -71,8 +92,8 @@ class Decided:
                 stage=exits.stages[state],
                 profile=known.profile.version if known.profile else None,
                 calibrated=bool(fit and fit.temperature),
-                degraded=known.degraded,
-                disagreement_bound=bounds[claimed],
+                degraded=known.degraded or self.passed.get(state) is NO_ENCODER,
+                disagreement_bound=bounds[way],
                 accept=bool(row.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,
                 flag=bool(row[1] >= fit.miss_gate.threshold) if fit and fit.miss_gate else None,
             )

@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from anyjev_core.errors import AnyJevError
 from anyjev_core.readout import Floats, Ints
 from anyjev_core.stages import Plan, Stage
-from anyjev_deployments.shards import Terms
 
 T = TypeVar("T")
 
@@ -33,9 +32,6 @@ class StepReader(Protocol):
 
     def release(self, states: Sequence[int]) -> None:
         """Give up what is still being read of these."""
-
-    def part(self, states: Sequence[int], terms: Terms) -> Self:
-        """A reader of these states alone that goes on from what has been read."""
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from anyjev_core.profile import Profile
 from anyjev_core.stages import Plan
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
-from anyjev_deployments.store.base import Entry, Store
+from anyjev_deployments.store.base import Entry, Held, Store
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,10 @@ class Known:
     plan: Plan | None = None
     text: int = 0
     """A hash of the stored profile, which saves parsing it again."""
+    heads: str = ""
+    """The digests of its heads, if it has any."""
+    held: Held | None = None
+    """With heads, what saves fetching their weights again."""
     stored: bool = False
     """The store has something on it, so it is no one-off."""
     frozen: bool = False
@@ -94,10 +98,15 @@ class ProfileCache:
         known = Known(stored=entry != Entry(entry.key), frozen=entry.frozen, asked_at=asked_at)
         try:
             if old.profile and (old.profile.version, old.text) == (entry.version, hash(entry.profile)):
-                known = replace(known, profile=old.profile, plan=old.plan, text=old.text)
+                known = replace(
+                    known, profile=old.profile, plan=old.plan, text=old.text, heads=old.heads, held=old.held
+                )
             elif profile := stored_profile(entry):
                 profile = profile.under(self._prior_strength)
                 known = replace(known, profile=profile, plan=profile.plan(), text=hash(entry.profile))
+                if profile.heads and entry.profile:
+                    heads = "".join(head.digest for head in profile.heads.values())
+                    known = replace(known, heads=heads, held=Held.of(entry.profile))
         except FormatError as error:
             self._telemetry.count("store_errors", kind="unreadable")
             if not old.degraded:
@@ -110,8 +119,11 @@ class ProfileCache:
 
     async def refresh(self, key: str) -> tuple[Entry, Known]:
         asked_at = time.monotonic()
-        (entry,) = await self._store.read([key])
+        (entry,) = await self._read([key])
         return entry, self.learn(entry, asked_at)
+
+    async def _read(self, keys: Sequence[str]) -> list[Entry]:
+        return await self._store.read(keys, {key: held for key in keys if (held := self._cached(key).held)})
 
     def _cached(self, key: str) -> Known:
         return self._present.get(key) or self._absent.get(key) or _UNKNOWN
@@ -120,7 +132,7 @@ class ProfileCache:
         asked_at = time.monotonic()
         try:
             async with asyncio.timeout(max(self._timeout_s, _EXPIRE_S)):
-                entries = await self._store.read(keys)
+                entries = await self._read(keys)
             for entry in entries:
                 self.learn(entry, asked_at)
             self._store_is_down = False

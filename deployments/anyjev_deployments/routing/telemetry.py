@@ -15,7 +15,7 @@ class Metric(NamedTuple):
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 
-# Every tag takes its values from the config or from a fixed list, never from a request.
+# Every tag takes its values from the config or from a fixed list, never from a request without an admin key.
 METRICS = {
     "requests": Metric("counter", "Requests for decisions, by result", ("result",)),
     "request_seconds": Metric("histogram", "Time to answer a live request", (), _SECONDS),
@@ -27,10 +27,13 @@ METRICS = {
     "answer_mass": Metric("histogram", "Probability on the labels", boundaries=(0.1, 0.25, 0.5, 0.75, 0.9, 0.99)),
     "audits": Metric("counter", "Audits drawn, by result", ("model", "result")),
     "revocations": Metric("counter", "Shortcuts suspended"),
-    "stepped_back": Metric("counter", "Answers by the reference despite a shortcut", ("model", "reason")),
+    "stepped_back": Metric("counter", "Answers that passed by a shortcut or a head", ("model", "reason")),
+    "sampled_labels": Metric("counter", "Sampled labels, by how the state is answered", ("question", "result", "gate")),
+    "gates_suspended": Metric("counter", "Gates that sampled labels refuted"),
     "queued_tokens": Metric("gauge", "Estimated tokens of live work waiting at a router"),
     "replicas_lost": Metric("counter", "Calls whose replica died or could not be reached"),
     "store_errors": Metric("counter", "Failed store operations and unreadable records", ("kind",)),
+    "encoder_up": Metric("gauge", "1 if the encoder has a running replica", ()),
     "store_up": Metric("gauge", "1 if the router reaches its store", ()),
     "store_writable": Metric("gauge", "1 if the store also takes the router's writes", ()),
     "store_used_share": Metric("gauge", "The share of its room that the store uses", ()),

@@ -10,16 +10,18 @@ from ray.serve import Application
 
 from anyjev_core.errors import SetupError
 from anyjev_deployments.serve.credentials import Credentials
+from anyjev_deployments.serve.encoder import EncoderReplica
 from anyjev_deployments.serve.placement import NamedReplicaRouter
 from anyjev_deployments.serve.replica import Replica
 from anyjev_deployments.serve.router import Router
 from anyjev_deployments.serve.scaling import TokenPolicy
-from anyjev_deployments.settings import Autoscaling, ModelSettings, Settings
+from anyjev_deployments.settings import Autoscaling, EncoderSettings, ModelSettings, Settings
 
 _QUIET = {"enable_access_log": False}  # It costs as much CPU as the rest of a call.
 _NEVER_THE_LIMIT = 10_000  # calls at once; the router's own queue does the limiting
 _DRAIN_S = 10  # A replica's unfinished shards are then read elsewhere.
 _TARGET_REQUESTS = 64
+_TARGET_EMBEDDINGS = 8  # calls
 _TARGET_TOKENS = 16_384  # two full steps of a GPU engine
 
 
@@ -36,7 +38,8 @@ def application(settings: Settings) -> Application:
         ray_actor_options={"num_cpus": 0, "resources": settings.router_resources},
         logging_config=_QUIET,
     )
-    return router(Router).bind(settings, credentials, [_replicas(model) for model in settings.models])
+    replicas, encoder = [_replicas(model) for model in settings.models], settings.encoder and _encoder(settings.encoder)
+    return router(Router).bind(settings, credentials, replicas, encoder)
 
 
 def replica_deployment_name(model: ModelSettings) -> str:
@@ -65,6 +68,19 @@ def _replicas(model: ModelSettings) -> Application:
         logging_config=_QUIET,
     )
     return deployment(Replica).bind(model.model_copy(update={"gpus": gpus}))
+
+
+def _encoder(encoder: EncoderSettings) -> Application:
+    deployment = serve.deployment(
+        name="encoder",
+        **_size(encoder.replicas, encoder.autoscaling, lambda target: _request_policy(target or _TARGET_EMBEDDINGS)),
+        graceful_shutdown_timeout_s=_DRAIN_S,
+        max_ongoing_requests=_NEVER_THE_LIMIT,
+        ray_actor_options={"num_cpus": 0, "num_gpus": encoder.gpus, "resources": encoder.resources},
+        request_router_config={"request_router_class": NamedReplicaRouter},
+        logging_config=_QUIET,
+    )
+    return deployment(EncoderReplica).bind(encoder)
 
 
 def _request_policy(target: float | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The shard reader over a Serve deployment handle."""
+"""A router's calls to a model's or the encoder's replicas, over a Serve deployment handle."""
 
 import asyncio
 import contextvars
@@ -9,9 +9,10 @@ from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
 
+from anyjev_core.messages import Priority
 from anyjev_deployments.routing.reader import ANY_REPLICA
 from anyjev_deployments.serve import roster
-from anyjev_deployments.shards import ModelCard, ReplicaLostError, Shard, Wave, WaveReply
+from anyjev_deployments.shards import Embeddings, ModelCard, ReplicaLostError, Shard, Wave, WaveReply
 
 _ATTEMPTS = 4
 
@@ -36,6 +37,10 @@ class ServeReader:
     async def read(self, replica: str, wave: Wave) -> WaveReply:
         reply: WaveReply = await self._call(replica, "read", wave)
         return reply
+
+    async def embed(self, texts: Sequence[str], priority: Priority, limit: float) -> Embeddings:
+        found: Embeddings = await self._ask_any("embed", texts, priority, limit)
+        return found
 
     async def _ask_any(self, method: str, *args: Any) -> Any:
         for attempt in range(1, _ATTEMPTS):

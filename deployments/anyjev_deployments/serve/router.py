@@ -25,7 +25,11 @@ _STORE_CHECK_S = 3.0
 @serve.ingress()
 class Router:
     async def __init__(  # type: ignore[misc]  # Serve awaits it.
-        self, settings: Settings, built_with: Credentials, replicas: Sequence[DeploymentHandle[Any]]
+        self,
+        settings: Settings,
+        built_with: Credentials,
+        replicas: Sequence[DeploymentHandle[Any]],
+        encoder: DeploymentHandle[Any] | None,
     ) -> None:
         credentials = Credentials.from_environment().or_else(built_with)
         self._keys = credentials.keys
@@ -34,7 +38,10 @@ class Router:
         store = open_store(settings.store.or_else(credentials.store))
         with suppress(UnavailableError, TimeoutError):  # It starts without its store, but not with the wrong kind.
             await asyncio.wait_for(store.ping(), _STORE_CHECK_S)
-        self._service = Service(settings, list(map(ServeReader, replicas)), store)
+        self._service = Service(
+            settings, list(map(ServeReader, replicas)), store, ServeReader(encoder) if encoder else None
+        )
+        self._service.refitter.wake()
         self._exporter = asyncio.create_task(export(self._service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -49,6 +56,10 @@ class Router:
     async def decide_batch(self, body: dict[str, Any]) -> dict[str, Any]:
         """The same for `POST /v1/batch`."""
         return await self._service.decide_batch_dict(body)
+
+    async def feedback(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The same for `POST /v1/feedback`."""
+        return await self._service.feedback_dict(body)
 
     async def __del__(self) -> None:
         if hasattr(self, "_exporter"):

@@ -1,5 +1,6 @@
 """What a router asks of a store. Each operation is atomic, and safe to repeat."""
 
+import hashlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,34 @@ class Sample(NamedTuple):
     """How often the state came."""
 
 
+class NewLabel(NamedTuple):
+    state: str
+    note: bytes
+    features: bytes
+    draws: int
+
+
+class StoredLabel(NamedTuple):
+    number: int
+    """Each of a question's labels gets a higher one than the last."""
+    state: str
+    note: bytes
+    features: bytes
+    draws: int
+    """Of all labels that the state has had."""
+
+
+class Held(NamedTuple):
+    """A profile that the reader has."""
+
+    profile: bytes
+    sha1: str
+
+    @classmethod
+    def of(cls, profile: bytes) -> "Held":
+        return cls(profile, hashlib.sha1(profile, usedforsecurity=False).hexdigest())
+
+
 class Version(NamedTuple):
     version: int
     profile: bytes
@@ -52,6 +81,8 @@ class Entry:
     """Counts the writes of `progress`."""
     samples: int = 0
     """Distinct states."""
+    labels: int = 0
+    last_label: int = 0
 
 
 class Store(Protocol):
@@ -63,8 +94,8 @@ class Store(Protocol):
     async def used_share(self) -> float:
         """Of its room, or 0 if that has no bound. Raises `UnwritableError` if it is read-only."""
 
-    async def read(self, keys: Sequence[str]) -> list[Entry]:
-        """One entry for each key; an empty one where nothing is stored."""
+    async def read(self, keys: Sequence[str], held: Mapping[str, Held] | None = None) -> list[Entry]:
+        """One entry for each key; an empty one where nothing is stored. A `held` profile is not sent again."""
 
     async def page(self, after: str, limit: int) -> list[Entry]:
         """The entries whose keys sort next after `after`."""
@@ -82,7 +113,7 @@ class Store(Protocol):
         """The latest versions, newest first, with the current one. They expire with the entry."""
 
     async def delete(self, key: str) -> bool:
-        """Remove the entry and its samples, and say whether there was one.
+        """Remove the entry with its samples and labels, and say whether there was one.
 
         Its history stays until `DELETED_HISTORIES` others have been deleted.
         """
@@ -107,6 +138,13 @@ class Store(Protocol):
 
     async def samples(self, key: str) -> list[Sample]:
         """In the order in which their states first came."""
+
+    async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
+        """Each replaces its state's earlier label, and the oldest go until `most` are left. The entry never expires
+        again, and gets `progress` if it has none. A repeat counts its draws again."""
+
+    async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
+        """Those whose numbers come next after `after`."""
 
     async def sweep(self, now: float, most: int) -> None:
         """Delete the entries that have expired, then those next to expire until `most` are left.

@@ -20,7 +20,10 @@ from anyjev_deployments.store.base import (
     SWEPT_SHARE,
     TRAFFIC_VERSIONS,
     Entry,
+    Held,
+    NewLabel,
     Sample,
+    StoredLabel,
     Version,
     conflict,
 )
@@ -30,7 +33,8 @@ _PREFIX = "anyjev:1:"  # The number is the format of the keys below.
 
 # entry:KEY is a hash, samples:KEY a list, and seen:KEY the set of those samples' state hashes. `index`
 # sorts all keys by name, and `expiry` those that can expire by their time. deleted:KEY is the history of a
-# deleted entry, and `deleted` lists those keys, latest first.
+# deleted entry, and `deleted` lists those keys, latest first. labels:KEY sorts the labelled states by their
+# numbers, and the hash notes:KEY has their fields n:STATE, f:STATE and d:STATE, for note, features and draws.
 #
 # Routers that know neither histories nor repeats may share this Redis. So both are fields of the entry, and go
 # when such a router deletes it. When it drops the samples alone, the member 'counted' goes with seen:KEY, which
@@ -42,6 +46,7 @@ local entry = P .. 'entry:' .. key
 local samples, seen = P .. 'samples:' .. key, P .. 'seen:' .. key
 local function delete(k)
   redis.call('DEL', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
+  redis.call('UNLINK', P .. 'labels:' .. k, P .. 'notes:' .. k)
   redis.call('ZREM', P .. 'expiry', k)
   return redis.call('ZREM', P .. 'index', k)
 end
@@ -107,9 +112,13 @@ local function whole_history() return latest(entry_history(), unpacked(redis.cal
 """
 _READ = """
 local rows = {}
-for i, k in ipairs(ARGV) do
-  rows[i] = redis.call('HMGET', P .. 'entry:' .. k, 'profile', 'version', 'frozen', 'progress', 'revision')
-  rows[i][6] = redis.call('LLEN', P .. 'samples:' .. k)
+for i = 1, #ARGV / 2 do
+  local k, held = ARGV[2 * i - 1], ARGV[2 * i]
+  local row = redis.call('HMGET', P .. 'entry:' .. k, 'profile', 'version', 'frozen', 'progress', 'revision', 'label')
+  if held ~= '' and row[1] and redis.sha1hex(row[1]) == held then row[1] = 1 end
+  row[7] = redis.call('LLEN', P .. 'samples:' .. k)
+  row[8] = row[6] and redis.call('ZCARD', P .. 'labels:' .. k) or 0
+  rows[i] = row
 end
 return rows
 """
@@ -166,6 +175,36 @@ for i, packed in ipairs(held) do
 end
 return held
 """
+# The entry's field `label` is the last number. Without it, any labels are of an entry that an older router deleted.
+_ADD_LABELS = """
+local labels, notes = P .. 'labels:' .. key, P .. 'notes:' .. key
+if redis.call('HEXISTS', entry, 'label') == 0 then redis.call('UNLINK', labels, notes) end
+if redis.call('HSETNX', entry, 'progress', ARGV[3]) == 1 then redis.call('HINCRBY', entry, 'revision', 1) end
+redis.call('HSET', entry, 'keep', 1)
+for i = 4, #ARGV, 4 do
+  local state = ARGV[i]
+  redis.call('ZADD', labels, redis.call('HINCRBY', entry, 'label', 1), state)
+  redis.call('HSET', notes, 'n:' .. state, ARGV[i + 1], 'f:' .. state, ARGV[i + 2])
+  redis.call('HINCRBY', notes, 'd:' .. state, ARGV[i + 3])
+end
+for _, state in ipairs(redis.call('ZRANGE', labels, 0, -1 - ARGV[2])) do
+  redis.call('ZREM', labels, state)
+  redis.call('HDEL', notes, 'n:' .. state, 'f:' .. state, 'd:' .. state)
+end
+list()
+"""
+_LABELS = """
+local rows = {}
+if redis.call('HEXISTS', entry, 'label') == 0 then return rows end
+local labels = P .. 'labels:' .. key
+local found = redis.call('ZRANGEBYSCORE', labels, '(' .. ARGV[2], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[3])
+for i = 1, #found, 2 do
+  local state = found[i]
+  local held = redis.call('HMGET', P .. 'notes:' .. key, 'n:' .. state, ARGV[4] .. state, 'd:' .. state)
+  table.insert(rows, {tonumber(found[i + 1]), state, held[1], held[2] or '', tonumber(held[3])})
+end
+return rows
+"""
 # `crowded` says that a sweep lately found nothing more to drop, and spares the next ones the search.
 _SWEEP = f"""
 local expiry = P .. 'expiry'
@@ -213,6 +252,7 @@ class RedisStore:
         self._read, self._samples, self._sweep, self._is_cluster, self._used_share = (
             script(source, adds=False) for source in (_READ, _SAMPLES, _SWEEP, _IS_CLUSTER, _USED_SHARE)
         )
+        self._add_labels, self._labels = script(_ADD_LABELS), script(_LABELS, adds=False)
         self._history, self._delete = (
             script(_HISTORIES + source, adds=False) for source in ("return whole_history()", _DELETE)
         )
@@ -224,12 +264,15 @@ class RedisStore:
     async def used_share(self) -> float:
         return float(await self._ask(self._used_share(args=[""])))
 
-    async def read(self, keys: Sequence[str]) -> list[Entry]:
-        rows = await self._ask(self._read(args=keys)) if keys else []
-        return [
-            Entry(key, profile or None, int(version or 0) or None, frozen == b"1", progress or None, int(rev or 0), n)
-            for key, (profile, version, frozen, progress, rev, n) in zip(keys, rows, strict=True)
-        ]
+    async def read(self, keys: Sequence[str], held: Mapping[str, Held] | None = None) -> list[Entry]:
+        held, entries = held or {}, []
+        args = [part for key in keys for part in (key, held[key].sha1 if key in held else "")]
+        for key, row in zip(keys, await self._ask(self._read(args=args)) if keys else [], strict=True):
+            text, version, frozen, progress, revision, last_label, samples, labels = row
+            profile = held[key].profile if text == 1 else text or None
+            counts = int(revision or 0), samples, labels, int(last_label or 0)
+            entries.append(Entry(key, profile, int(version or 0) or None, frozen == b"1", progress or None, *counts))
+        return entries
 
     async def page(self, after: str, limit: int) -> list[Entry]:
         keys: Any = await self._ask(self._redis.zrangebylex(_PREFIX + "index", f"({after}", "+", 0, limit))
@@ -268,6 +311,14 @@ class RedisStore:
 
     async def samples(self, key: str) -> list[Sample]:
         return [Sample(*row) for row in await self._ask(self._samples(args=[key]))]
+
+    async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
+        parts: list[Any] = [part for label in labels for part in label]
+        await self._ask(self._add_labels(args=[key, most, progress, *parts]))
+
+    async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
+        rows = await self._ask(self._labels(args=[key, after, limit, "f:" if features else "none:"]))
+        return [StoredLabel(number, state.decode(), *rest) for number, state, *rest in rows]
 
     async def sweep(self, now: float, most: int) -> None:
         await self._ask(self._sweep(args=["", now, most]))

@@ -22,7 +22,10 @@ from anyjev_deployments.store.base import (
     SWEPT_SHARE,
     TRAFFIC_VERSIONS,
     Entry,
+    Held,
+    NewLabel,
     Sample,
+    StoredLabel,
     UnwritableError,
     Version,
     conflict,
@@ -45,6 +48,11 @@ _SCHEMA = (
         id INTEGER PRIMARY KEY, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
         state BLOB NOT NULL, sample BLOB NOT NULL, UNIQUE (key, state)
     )""",
+    """CREATE TABLE IF NOT EXISTS labels (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
+        state TEXT NOT NULL, draws INTEGER NOT NULL, note BLOB NOT NULL, features BLOB NOT NULL, UNIQUE (key, state)
+    )""",
+    "CREATE INDEX IF NOT EXISTS labels_of_key ON labels (key)",
     # `deletion` numbers the deletes. A version that has one outlives its entry.
     """CREATE TABLE IF NOT EXISTS history (
         version INTEGER PRIMARY KEY, key TEXT NOT NULL, by_person INTEGER NOT NULL, published_at REAL,
@@ -56,7 +64,10 @@ _SCHEMA = (
     END""",
 )
 _SELECT = """SELECT key, CAST(profile AS BLOB), version, frozen, CAST(progress AS BLOB), revision,
-    (SELECT count(*) FROM samples WHERE samples.key = entries.key) FROM entries"""
+    (SELECT count(*) FROM samples WHERE samples.key = entries.key),
+    (SELECT count(*) FROM labels WHERE labels.key = entries.key),
+    (SELECT coalesce(max(number), 0) FROM labels WHERE labels.key = entries.key)
+    FROM entries"""
 _EXPIRING = "FROM entries WHERE NOT keep AND NOT frozen"
 
 
@@ -73,7 +84,9 @@ class SqliteStore:
     async def used_share(self) -> float:
         return await self._run(self._share, write=False)
 
-    async def read(self, keys: Sequence[str]) -> list[Entry]:
+    async def read(self, keys: Sequence[str], held: Mapping[str, Held] | None = None) -> list[Entry]:
+        """The file is on this machine, so `held` would save nothing."""
+
         def read(db: Db) -> list[Entry]:
             rows = ((key, db.execute(f"{_SELECT} WHERE key = ?", [key]).fetchone()) for key in keys)
             return [_entry(*row) if row else Entry(key) for key, row in rows]
@@ -164,6 +177,29 @@ class SqliteStore:
     async def samples(self, key: str) -> list[Sample]:
         query = "SELECT sample, row_count FROM samples WHERE key = ? ORDER BY id"
         return await self._run(lambda db: [Sample(*row) for row in db.execute(query, [key])], write=False)
+
+    async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
+        add = """INSERT OR REPLACE INTO labels (key, state, note, features, draws)
+            VALUES (?1, ?2, ?3, ?4, ?5 + coalesce((SELECT draws FROM labels WHERE key = ?1 AND state = ?2), 0))"""
+        surplus = "SELECT number FROM labels WHERE key = ? ORDER BY number DESC LIMIT -1 OFFSET ?"
+
+        def add_labels(db: Db) -> None:
+            _create(db, key)
+            db.execute(
+                "UPDATE entries SET keep = 1, revision = revision + (progress IS NULL), "
+                "progress = coalesce(progress, ?) WHERE key = ?",
+                [progress, key],
+            )
+            db.executemany(add, [(key, *label) for label in labels])
+            db.execute(f"DELETE FROM labels WHERE number IN ({surplus})", [key, most])
+
+        await self._run(add_labels)
+
+    async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
+        query = """SELECT number, state, note, iif(?, features, x''), draws FROM labels
+            WHERE key = ? AND number > ? ORDER BY number LIMIT ?"""
+        values = [features, key, after, limit]
+        return await self._run(lambda db: [StoredLabel(*row) for row in db.execute(query, values)], write=False)
 
     async def sweep(self, now: float, most: int) -> None:
         surplus = f"SELECT key {_EXPIRING} ORDER BY expires_at DESC LIMIT -1 OFFSET ?"

@@ -1,0 +1,142 @@
+"""Chooses a question's reference on its labels: the cheapest layout or head that they show to be good enough."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from anyjev_core.calibration import Carried, Goals, zero_shot
+from anyjev_core.gates import Flags
+from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes
+from anyjev_core.heads import Recipe
+from anyjev_core.identity import DEFAULT_LAYOUT, Layout
+from anyjev_core.readout import Floats, Ints
+from anyjev_core.samples import split
+from anyjev_core.trace import UNLABELLED, Trace
+
+LAYOUT_MARGIN = 0.03
+HEAD_MARGIN = 0.02
+HEAD_DOUBT = 0.1
+"""A head must be better at this one-sided level. It is a choice and no promise: gates are tested on other labels."""
+
+Verdict = Literal["chosen", "costs more", "less accurate", "not shown to be better", "rejected"]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    layout: Layout
+    recipe: Recipe | None
+    """None for the zero-shot full read."""
+    accuracy: float
+    """A head's is cross-validated."""
+    labels: int
+    rotations: int
+    tokens: float | None
+    """The model's, for a decision; the median, since the first states also pay for what is then cached."""
+    worst_change: float = 0.0
+    """A lower confidence bound on its accuracy less that of the zero-shot read in the usual layout."""
+    verdict: Verdict = "costs more"
+
+    @property
+    def cost(self) -> tuple[float, float, bool]:
+        return self.tokens or 0, self.recipe.cost if self.recipe else np.inf, self.layout != DEFAULT_LAYOUT
+
+
+def chosen(candidates: Sequence[Candidate]) -> Candidate:
+    return next(candidate for candidate in candidates if candidate.verdict == "chosen")
+
+
+def worst_change(candidate: Flags, reference: Flags, delta: float, weights: Floats | None = None) -> float:
+    """A one-sided bound on a paired difference of proportions (Bonett and Price, JEBS 37, 2012).
+
+    One imagined win and one imagined loss keep it honest when the two seldom differ.
+    """
+    changes = np.append(candidate.astype(int) - reference, [1, -1])
+    counts = np.append(np.ones(len(reference)) if weights is None else weights, [1, 1])
+    shares = counts / counts.sum()
+    mean = shares @ changes
+    return float(mean - NormalDist().inv_cdf(1 - delta) * np.sqrt(shares**2 @ (changes - mean) ** 2))
+
+
+def unseen_risk(labels: Ints, options: int) -> float:
+    """The share of states whose option has no label, beyond those that cross-validation meets as lone ones."""
+    counts = np.bincount(labels, minlength=options)
+    return max(0.0, float((counts == 0).mean() - (counts == 1).sum() / len(labels)))
+
+
+def choose(
+    traces: Mapping[Layout, Trace], goals: Goals, fair: Flags | None = None, carried: Carried | None = None
+) -> list[Candidate]:
+    """The candidates, cheapest first, of which one is chosen. Each trace holds the same rows, and the first is in the
+    usual layout. No label that would test a head's gate has a say in whether there is a head."""
+    usual, *others = traces.values()
+    lessons, rival = _lessons(usual, goals, fair, carried)
+    known = ~np.isnan(rival)
+    plain = _candidate(usual, None, rival[known])
+    heads = []
+    if known.sum() >= HEAD_LABELS and goals.tries_heads(usual):
+        heads = _heads(usual, lessons, rival)
+        for trace in others:
+            heads += _heads(trace, _lessons(trace, goals, fair, carried)[0], rival, only_reading=True)
+    if better := [head for head in heads if head.verdict == "costs more"]:
+        least = max(head.accuracy for head in better) - (goals.margin or HEAD_MARGIN)
+        heads = [replace(h, verdict="less accurate") if h in better and h.accuracy < least else h for h in heads]
+        found = [*heads, replace(plain, verdict="less accurate")]
+    elif others and all(trace.is_whole.all() for trace in traces.values()):
+        found = [*heads, *_layouts([usual, *others], goals)]
+    else:
+        found = [*heads, plain]
+    found.sort(key=lambda candidate: candidate.cost)
+    first = next(candidate for candidate in found if candidate.verdict == "costs more")
+    return [replace(candidate, verdict="chosen") if candidate is first else candidate for candidate in found]
+
+
+def _lessons(trace: Trace, goals: Goals, fair: Flags | None, carried: Carried | None) -> tuple[Trace, Floats]:
+    """The labelled states that may teach, and whether the zero-shot read is right about each, or NaN."""
+    states = split(trace, None, goals.gated, fair).not_gating
+    lessons, choices = states.where(states.labelled), np.full(states.labelled.sum(), UNLABELLED)
+    if (whole := lessons.is_whole).any():
+        plan = zero_shot(states, goals).fixed_plan()
+        choices[whole] = plan.replay(lessons.where(whole).readings)[0].argmax(axis=-1)
+    if carried:
+        new = carried.besides(trace)
+        lessons, choices = lessons.joined(new.trace), np.concatenate([choices, new.choices])
+    return lessons, np.where(choices == UNLABELLED, np.nan, choices == lessons.labels)
+
+
+def _heads(trace: Trace, lessons: Trace, rival: Floats, only_reading: bool = False) -> list[Candidate]:
+    wanted = [recipe for recipe in recipes(lessons) if recipe.rotations or not only_reading]
+    common = np.all([lessons.has(recipe) for recipe in wanted], axis=0)
+    if not wanted or (paired := common & ~np.isnan(rival)).sum() < HEAD_LABELS:
+        return []
+    risk = unseen_risk(lessons.labels, len(lessons.options)) * float(rival[paired].mean())
+    found = []
+    for recipe in wanted:
+        right = held_out_scores(lessons, recipe).argmax(axis=-1) == lessons.labels
+        worst = worst_change(right[paired], rival[paired] > 0, HEAD_DOUBT) - risk
+        verdict: Verdict = "costs more" if worst > 0 else "not shown to be better"
+        found.append(replace(_candidate(trace, recipe, right[common]), worst_change=worst, verdict=verdict))
+    return found
+
+
+def _layouts(traces: Sequence[Trace], goals: Goals) -> list[Candidate]:
+    """On every label, which is why each layout has only its share of δ for a gate."""
+    rights = []
+    for states in map(Trace.distinct, traces):
+        scores, _ = zero_shot(states, goals, tuned=False).fixed_plan().replay(states.readings)
+        rights.append((scores.argmax(axis=-1) == states.labels)[states.labelled])
+    found = [_candidate(traces[0], None, rights[0])]
+    for trace, right in zip(traces[1:], rights[1:], strict=True):
+        worst = worst_change(right, rights[0], goals.delta / (len(traces) - 1))
+        verdict: Verdict = "costs more" if worst > -(goals.margin or LAYOUT_MARGIN) else "rejected"
+        found.append(replace(_candidate(trace, None, right), worst_change=worst, verdict=verdict))
+    return found
+
+
+def _candidate(trace: Trace, recipe: Recipe | None, right: Flags | Floats) -> Candidate:
+    rotations, tokens = recipe.rotations if recipe else len(trace.rotations), None
+    if trace.computed_tokens is not None and (read := trace.has(Recipe(False, rotations))).any():
+        tokens = float(np.median(trace.computed_tokens[read, :rotations].sum(axis=1)))
+    return Candidate(trace.layout, recipe, float(right.mean()) if len(right) else np.nan, len(right), rotations, tokens)

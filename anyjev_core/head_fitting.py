@@ -1,0 +1,133 @@
+"""Fits a head: a ridge-penalised softmax regression that starts from what can be known without labels.
+
+Two *guides* score the options with no label at all: the model's own read, and the state's likeness to each option's
+text. The penalty pulls towards their sum, so few labels do no harm and an option without one can still win.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from anyjev_core.gates import Flags
+from anyjev_core.heads import ENCODER, HEAD, HEAD_ROTATIONS, Head, Recipe, centred_mean
+from anyjev_core.matrices import Matrix
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import Learning, Shortcut
+from anyjev_core.readout import Floats, probabilities
+from anyjev_core.trace import Trace
+
+HEAD_LABELS = 10
+
+# Standard deviations of the normal prior on each kind of weight. Accuracy is flat over a factor of two in each.
+_EMBEDDING_SPREAD, _READ_SPREAD, _GUIDE_SPREAD = 7.0, 0.45, 0.5
+_GUIDES_WEIGHT = 1.2
+_MEAN_STATES = 5  # A guide's mean for each option is its bias, and is believed by n / (n + this).
+
+
+def recipes(trace: Trace) -> Iterator[Recipe]:
+    """Those for which at least half of the states have been read."""
+    for encoder in (True, False):
+        for rotations in range(min(HEAD_ROTATIONS, len(trace.rotations)) + 1):
+            read = trace.has(recipe := Recipe(encoder, rotations)).sum()
+            if recipe.cost and read >= max(HEAD_LABELS, len(trace) / 2):
+                yield recipe
+
+
+def fit_head(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> Head:
+    """`lessons` are labelled, and hold what the recipe reads. `weights` says how much each counts."""
+    from scipy.optimize import minimize  # Slow to import, and a client never needs it.
+
+    count, options, embedded = len(lessons), len(lessons.options), lessons.embedded if recipe.encoder else None
+    blocks: list[tuple[Floats, float, Floats | None]] = []  # features, their weights' spread, the map to their guide
+    if embedded:
+        likeness = (embedded.options - embedded.options.mean(axis=0)).T if lessons.question.type == "choice" else None
+        blocks.append((embedded.vectors.astype(np.float64), _EMBEDDING_SPREAD, likeness))
+    if recipe.rotations:
+        read = centred_mean(lessons.logprobs[:, : recipe.rotations])
+        blocks.append((read, _READ_SPREAD / _spread(read), np.eye(options)))
+    raw = np.hstack([values for values, _, _ in blocks])
+    mean = raw.mean(axis=0) * count / (count + _MEAN_STATES)
+    features = np.column_stack([raw - mean, np.ones(count)])
+    spreads = np.concatenate([*(np.full(values.shape[1], spread) for values, spread, _ in blocks), [1.0]])[:, None]
+    found, start = [], 0
+    for values, _, to_guide in blocks:
+        if to_guide is not None:
+            found.append(np.zeros((len(spreads), options)))
+            found[-1][start : start + len(to_guide)] = to_guide / _spread(values @ to_guide)
+        start += values.shape[1]
+    guides = np.reshape(found, (len(found), len(spreads) * options))
+    targets, weights = np.eye(options)[lessons.labels], np.ones(count) if weights is None else weights
+    # An option without a label keeps its guides' scores. Otherwise it would learn only to lose.
+    own_spreads = (spreads * targets.any(axis=0)).ravel()
+
+    def matrix(parameters: Floats) -> Floats:
+        shares = _GUIDES_WEIGHT / np.sqrt(max(1, len(guides))) + _GUIDE_SPREAD * parameters[: len(guides)]
+        flat: Floats = shares @ guides + own_spreads * parameters[len(guides) :]
+        return flat.reshape(-1, options)
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        served = probabilities(features @ matrix(parameters))
+        slope = (features.T @ ((served - targets) * weights[:, None])).ravel()
+        gradient = np.concatenate([_GUIDE_SPREAD * guides @ slope, own_spreads * slope])
+        right = np.log(served[np.arange(count), lessons.labels] + 1e-300)
+        return float(parameters @ parameters / 2 - weights @ right), parameters + gradient
+
+    first = np.zeros(len(guides) + own_spreads.size)
+    fitted = matrix(minimize(loss, first, jac=True, method="L-BFGS-B", options={"ftol": 1e-5, "maxiter": 300}).x)
+    fitted[:-1] = fitted[:-1].astype(np.float16)
+    fitted[-1] -= mean @ fitted[:-1]
+    return Head(
+        rotations=recipe.rotations,
+        encoder=embedded.encoder if embedded else None,
+        most_tokens=int(embedded.tokens.max()) if embedded else 0,
+        labels=count,
+        weights=Matrix.of(fitted, "float16"),
+    )
+
+
+def _spread(values: Floats) -> float:
+    """Never so small that a feature which does not vary is blown up into one that decides."""
+    return max(float((values - values.mean(axis=0)).std()), 0.05 * float(values.std()), 0.01)
+
+
+def held_out_scores(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> Floats:
+    """[states, options], each from a head fitted on other states. NaN where the recipe's reading is missing."""
+    usable = np.flatnonzero(lessons.has(recipe))
+    usable = usable[np.argsort(lessons.labels[usable], kind="stable")]
+    folds = np.arange(len(usable)) % (10 if len(usable) < 50 else 5 if len(usable) < 1500 else 3)
+    scores = np.full((len(lessons), len(lessons.options)), np.nan)
+    for fold in np.unique(folds):
+        seen, held = usable[folds != fold], usable[folds == fold]
+        head = fit_head(lessons.rows(seen), recipe, None if weights is None else weights[seen])
+        scores[held] = lessons.rows(held).head_scores(head)
+    return scores
+
+
+def with_head(
+    profile: Profile, trace: Trace, teaching: Flags, recipe: Recipe, epsilon: float, weights: Floats | None = None
+) -> tuple[Profile, Trace]:
+    """The profile with a head as its reference, and the trace with its stages' scores, all of them out of sample.
+
+    Where the head needs the model, one on the encoder alone is its shortcut, for traffic to certify.
+    """
+    wanted = {HEAD: recipe}
+    if recipe.rotations and trace.question.type == "choice" and Recipe(True, 0) in recipes(trace.where(teaching)):
+        wanted[ENCODER] = Recipe(True, 0)
+    heads, scores = {}, {}
+    for name, own in wanted.items():
+        rows = np.flatnonzero(teaching & trace.has(own))
+        lessons, counts = trace.rows(rows), None if weights is None or not own.rotations else weights[rows]
+        head = fit_head(lessons, own, counts)
+        if own.encoder and trace.embedded:
+            head = head.model_copy(update={"most_tokens": int(trace.embedded.tokens.max())})
+        by_state = dict(zip(lessons.state_digests.tolist(), held_out_scores(lessons, own, counts), strict=True))
+        rest = zip(trace.state_digests.tolist(), trace.head_scores(head), strict=True)
+        heads[name], scores[name] = head, np.array([by_state.get(digest, row) for digest, row in rest])
+    shortcut = Shortcut(head=heads[ENCODER], epsilon=epsilon) if ENCODER in heads else None
+    old = profile.reference
+    temperature = old.plain_temperature if old.head else old.label_fit and old.label_fit.temperature
+    reference = old.but(
+        kind="head", head=heads[HEAD], fitted_by="person", label_fit=None, plain_temperature=temperature
+    )
+    profile = profile.but(reference=reference, shortcut=shortcut, learning=shortcut and Learning(step="look"))
+    return profile, trace.with_scores(scores)

@@ -1,0 +1,154 @@
+"""What a question's stored labels make of its profile: a head that is no worse, and gates from sampled ones alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from anyjev_core.calibration import Calibration, Goals, with_labels, zero_shot
+from anyjev_core.choice import HEAD_DOUBT, HEAD_MARGIN, unseen_risk, worst_change
+from anyjev_core.gates import Flags
+from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes, with_head
+from anyjev_core.heads import HEAD, Recipe
+from anyjev_core.labels import Label, gates_name, trace_of
+from anyjev_core.profile import Profile
+from anyjev_core.readout import Floats, Ints
+from anyjev_core.samples import Counted, Parts
+from anyjev_core.temperature import TEMPERATURE_LABELS
+from anyjev_core.trace import UNLABELLED, Trace
+
+_FAIR_ENOUGH = 50
+_MOSTLY_MISTAKES, _THEN_ACCURACY = 0.4, 0.9
+
+
+class Outcome(NamedTuple):
+    profile: Profile | None
+    why: str
+
+
+def correction_weights(mistaken: Flags, corrections: Flags) -> Floats:
+    """People report mistakes more readily than right answers, by a factor that nobody knows.
+
+    It is taken to be two. Where most corrections are mistakes, the question is taken to be right nine times in ten.
+    """
+    right = float(np.mean(~mistaken[corrections])) if corrections.any() else 1.0
+    weight = 0.5 if right >= _MOSTLY_MISTAKES else right / (1 - right) * (1 - _THEN_ACCURACY) / _THEN_ACCURACY
+    return np.where(corrections & mistaken, max(weight, 0.01), 1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Lessons:
+    labels: Sequence[Label]
+    trace: Trace
+    draws: Ints
+    """How often each state was drawn at random."""
+    by_feedback: Flags
+    mistaken: Flags
+
+    @classmethod
+    def of(cls, labels: Sequence[Label], draws: Sequence[int], like: Trace) -> "Lessons":
+        notes = [label.note for label in labels]
+        by_feedback = np.array([note.origin == "feedback" for note in notes])
+        mistaken = np.array([note.choice not in (None, note.label) for note in notes])
+        return cls(labels, trace_of(labels, like), np.array(draws), by_feedback, mistaken)
+
+    def weights(self, rows: Flags) -> Floats:
+        return correction_weights(self.mistaken, rows & self.by_feedback & (self.draws == 0))
+
+    def under(self, profile: Profile) -> tuple[Trace, Flags]:
+        """With the profile's readings, and which states have them all and did not train it."""
+        trace, scores = self.trace, {}
+        if not profile.heads:
+            return trace, trace.is_whole
+        for name, head in profile.heads.items():
+            digest, can_ask = head.digest, head.encoder in (None, trace.embedded and trace.embedded.encoder)
+            scores[name] = trace.head_scores(head) if can_ask else np.full((len(trace), len(trace.options)), np.nan)
+            for row, label in enumerate(self.labels):
+                if digest in label.features.scores:
+                    scores[name][row] = label.features.scores[digest].array[0]
+        unseen = self.by_feedback & ~np.isin(trace.witnesses, profile.witnesses.split())
+        return trace.with_scores(scores), unseen & ~np.isnan(sum(scores.values(), np.zeros(1))[:, 0])
+
+
+def refit(current: Profile | None, lessons: Lessons, goals: Goals, gating: Flags) -> Outcome:
+    """`gating` marks sampled labels, which train nothing. With any, the gates of `goals` are tried."""
+    base = current or zero_shot(lessons.trace.where(~gating), goals, tuned=False).but(shortcut=None)
+    trace, held = lessons.under(base)
+    has_gates = gates_name(base) is not None
+    if not gating.any():
+        goals = replace(goals, max_error=None, max_miss=None)
+    elif not has_gates:  # The gate may be the new head's or the current reference's.
+        goals = replace(goals, share=goals.share / 2)
+    new, why = _better_head(base, lessons, trace, held, goals, gating)
+    if new:
+        if has_gates and not _keeps_gates(base, new):
+            return Outcome(None, f"{why}, but the sampled labels do not certify its gate, so the working one stays")
+        return Outcome(new.but(published_by="feedback", change=why), why)
+    if goals.gated and not has_gates and (held & ~gating).sum() >= TEMPERATURE_LABELS and (held & gating).any():
+        kept = base.but(reference=base.reference.but(fitted_by="person"))
+        if gates_name(gated := _with_fits(kept, lessons, trace, held, goals, gating)):
+            why = f"certified a gate on {(held & gating).sum()} sampled labels"
+            return Outcome(gated.but(published_by="feedback", change=why), why)
+    return Outcome(None, why)
+
+
+def _better_head(
+    base: Profile, lessons: Lessons, trace: Trace, held: Flags, goals: Goals, gating: Flags
+) -> tuple[Profile | None, str]:
+    fair = held & (lessons.draws > 0)
+    testing = fair if fair.sum() >= _FAIR_ENOUGH else held
+    if (recipe := _best_recipe(base, lessons, ~gating)) is None:
+        return None, f"a head needs {HEAD_LABELS} labels"
+    new, scored = with_head(base, lessons.trace, ~gating, recipe, goals.epsilon, lessons.weights(~gating))
+    usable = ~np.isnan(sum(scored.scores.values(), np.zeros(1))[:, 0])
+    testing = testing & usable
+    if (testing & ((lessons.draws > 0) | ~lessons.mistaken)).sum() < HEAD_LABELS:
+        return None, f"mistakes alone cannot show that a head is no worse; send {HEAD_LABELS} right or sampled answers"
+    weights, labels = lessons.weights(testing)[testing], trace.labels[testing]
+    was_right = base.plan().reference.replay(trace.where(testing).readings)[0].argmax(axis=-1) == labels
+    is_right = scored.scores[HEAD][testing].argmax(axis=-1) == labels
+    before, after = (float(np.average(right, weights=weights)) for right in (was_right, is_right))
+    figures = f"{after:.3f} against {before:.3f} on {len(labels)} held-out labels"
+    # A head that replaces another need only be no worse, since more labels stand behind it.
+    least = -HEAD_MARGIN if base.heads else before * unseen_risk(trace.labels[~gating], len(trace.options))
+    if after < before or worst_change(is_right, was_right, HEAD_DOUBT, weights) <= least:
+        return None, f"a head on {recipe} was not shown to be better: {figures}"
+    new = _with_fits(new, lessons, scored, usable, goals, gating).but(
+        witnesses=" ".join(sorted(trace.witnesses[~gating]))
+    )
+    return new, f"fitted a head on {recipe} to {new.heads[HEAD].labels} labels: {figures}"
+
+
+def _best_recipe(base: Profile, lessons: Lessons, teaching: Flags) -> Recipe | None:
+    trace, weights = lessons.trace.where(teaching), lessons.weights(teaching)[teaching]
+    wanted = list(recipes(trace))
+    if not wanted or not (common := np.all([trace.has(recipe) for recipe in wanted], axis=0)).any():
+        return None
+    accuracies = {}
+    for recipe in wanted:
+        right = held_out_scores(trace, recipe, weights if recipe.rotations else None).argmax(axis=-1) == trace.labels
+        accuracies[recipe] = float(np.average(right[common], weights=weights[common]))
+    good = [recipe for recipe in wanted if accuracies[recipe] >= max(accuracies.values()) - HEAD_MARGIN]
+    if (head := base.reference.head) and head.recipe in good:  # A cheaper one must then lose nothing.
+        good = [recipe for recipe in good if accuracies[recipe] >= accuracies[head.recipe]]
+    return min(good, key=lambda recipe: recipe.cost)
+
+
+def _with_fits(profile: Profile, lessons: Lessons, trace: Trace, rows: Flags, goals: Goals, gating: Flags) -> Profile:
+    # A pile of mistakes would teach the temperature that the question is never right.
+    labels = np.where(
+        lessons.weights(~gating).min() < 0.5, np.where(lessons.draws, trace.labels, UNLABELLED), trace.labels
+    )
+    others, tested = np.flatnonzero(rows & ~gating), trace.where(rows & gating)
+    rest = trace.rows(others, labels[others])
+    sample = Counted(tested, np.array([lessons.draws[rows & gating], np.ones(len(tested), dtype=np.intp)]))
+    parts = Parts(rest, rest, sample, sample, rest, sample, tested, len(tested), heads_tried=True)
+    if not len(tested):
+        goals = replace(goals, max_error=None, max_miss=None)
+    return with_labels(Calibration(profile, parts), goals).profile
+
+
+def _keeps_gates(old: Profile, new: Profile) -> bool:
+    had, has = old.reference.label_fit or old.served_fit, new.reference.label_fit
+    return all(getattr(has, gate, None) for gate in ("error_gate", "miss_gate") if getattr(had, gate, None))

@@ -1,0 +1,136 @@
+"""How accurate the reference is that `calibrate` chooses, against the number of labels.
+
+python -m benchmarks.heads TASK [--trace TRACE.npz] [--encoder ID|none] [--labels 30 100 300]
+
+Every figure is a mean over random splits, on rows that no fit saw. A file has 100 unlabelled states besides its
+labels, which is what the zero-shot read's prior needs. The trace's rows are the first of the task's test file.
+Without one the model's reads are noise, which leaves the encoder's head alone.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+
+from anyjev_core.calibration import Calibration, Goals, calibrate
+from anyjev_core.canonical import canonical
+from anyjev_core.choice import choose, chosen
+from anyjev_core.fitting import certified, fit
+from anyjev_core.heads import Recipe, option_texts
+from anyjev_core.identity import DEFAULT_LAYOUT, ModelIdentity
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import temperature_of
+from anyjev_core.questions import Question
+from anyjev_core.readout import probabilities
+from anyjev_core.samples import Counted
+from anyjev_core.stages import walk
+from anyjev_core.trace import Embedded, Trace, state_digest
+from anyjev_deployments.settings import EncoderSettings
+from benchmarks.common import parser_of, question_of, report, rows_of, task_folder
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_TEST_ROWS, _MOST_ROWS = 400, 2000
+
+
+def load(task: Path, path: Path | None, encoder: str | None) -> Trace:
+    trace = Trace.load(path) if path else None
+    rows = rows_of(task, "test", len(trace)) if trace else rows_of(task, "train", _MOST_ROWS)
+    question: Question = TypeAdapter(Question).validate_python(question_of(task))
+    form = canonical(question)
+    labels = np.array([form.options.index(row["label"]) for row in rows])
+    if trace is None:
+        noise = np.random.default_rng(0).normal(-5, 1, (len(rows), 1, len(form.options)))
+        digests = np.array([state_digest(row["state"]) for row in rows])
+        trace = Trace(ModelIdentity(model="noise", dtype="float32"), question, DEFAULT_LAYOUT, noise, labels, digests)
+    if not np.array_equal(trace.labels, labels):
+        raise SystemExit("the trace is not of the first rows of the task's test file")
+    if encoder:
+        from anyjev_deployments.engines.encoder import SentenceEncoder
+
+        embed = SentenceEncoder(EncoderSettings(model=encoder)).embed
+        found, options = embed([row["state"] for row in rows]), embed(option_texts(form))
+        trace = replace(trace, embedded=Embedded(found.encoder, found.vectors, found.tokens, options.vectors))
+    return trace.distinct()
+
+
+def calibrated(trace: Trace, goals: Goals) -> Calibration:
+    return calibrate(trace, goals, recipe=chosen(choose({trace.layout: trace}, goals)).recipe)
+
+
+def accuracy(profile: Profile, test: Trace) -> float:
+    return float((profile.plan().reference.replay(test.under(profile).readings)[0].argmax(-1) == test.labels).mean())
+
+
+def tuned_regression(train: Trace, test: Trace) -> float:
+    assert train.embedded and test.embedded
+    search = GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 10, 100, 1000]}, cv=KFold(4))
+    return float(search.fit(train.embedded.vectors, train.labels).score(test.embedded.vectors, test.labels))
+
+
+def cost_in_use(profile: Profile, traffic: Trace) -> float:
+    """Mean rotations, once unlabelled traffic has had its first look at the shortcut."""
+    traffic = traffic.under(profile)
+    plan = (certified(profile, Counted(traffic, np.ones((2, len(traffic)), int)), 0.05, 0.5) or profile).plan()
+    walked = walk(plan.running, traffic.readings)
+    steps = walked.exits(np.array([plan.threshold]))[:, 0] if plan.threshold else -1
+    return float(np.floor(walked.costs[steps]).mean())
+
+
+def one_split(trace: Trace, labels: int, seed: int, args: argparse.Namespace) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(trace))
+    test, pool = trace.rows(order[:_TEST_ROWS]), trace.rows(order[_TEST_ROWS:])
+    train = pool.where(pool.labels != rng.choice(pool.labels)) if args.missing_option else pool
+    train = train.rows(np.arange(labels))
+    others = (train.labels + rng.integers(1, len(trace.options), labels)) % len(trace.options)
+    train = train.rows(np.arange(labels), np.where(rng.random(labels) < args.wrong_labels, others, train.labels))
+    unlabelled = pool.rows(np.arange(len(pool) - 100, len(pool)), np.full(100, -1))
+    profile = calibrated(train.joined(unlabelled), Goals(heads=True)).profile
+    recipe = profile.reference.head.recipe if profile.reference.head else Recipe(False, len(trace.rotations))
+    figures = {"accuracy": accuracy(profile, test), "head chosen": float(bool(profile.heads))}
+    if args.trace:
+        with_prior = fit(unlabelled)
+        figures |= {"zero-shot": accuracy(with_prior, test), "rotations": recipe.rotations}
+        figures |= {"with shortcut": cost_in_use(profile, test), "zero-shot's": cost_in_use(with_prior, test)}
+    return figures | ({"regression": tuned_regression(train, test)} if trace.embedded and args.regression else {})
+
+
+def one_gate(trace: Trace, labels: int, seed: int, max_error: float) -> dict[str, float]:
+    order = np.random.default_rng(seed).permutation(len(trace))
+    train, test = trace.rows(order[:labels]), trace.rows(order[labels:])
+    profile = calibrated(train, Goals(heads=True, max_error=max_error)).profile
+    if not ((fitted := profile.served_fit) and fitted.error_gate):
+        return {"certified": 0, "accepted": 0, "kept": 1}
+    served = probabilities(profile.plan().replay(test.under(profile).readings)[0] / temperature_of(fitted))
+    accepted = served.max(axis=-1) >= fitted.error_gate.threshold
+    error = (served.argmax(axis=-1) != test.labels)[accepted].mean()
+    return {"certified": 1, "accepted": accepted.mean(), "kept": error <= max_error}
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.add_argument("task", type=task_folder)
+    parser.add_argument("--trace", type=Path)
+    parser.add_argument("--encoder", default=ENCODER, help="or none")
+    parser.add_argument("--labels", type=int, nargs="+", default=[10, 30, 100, 300])
+    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--wrong-labels", type=float, default=0, help="the share that is made wrong")
+    parser.add_argument("--missing-option", action="store_true", help="one option gets no label")
+    parser.add_argument("--regression", action="store_true", help="also a logistic regression with a tuned penalty")
+    parser.add_argument("--max-error", type=float, help="measure a gate instead")
+    args = parser.parse_args()
+    trace = load(args.task, args.trace, None if args.encoder == "none" else args.encoder)
+    for labels in args.labels:
+        splits = [
+            one_gate(trace, labels, seed, args.max_error) if args.max_error else one_split(trace, labels, seed, args)
+            for seed in range(args.splits)
+        ]
+        report(f"{labels} labels", {name: np.mean([split[name] for split in splits]) for name in splits[0]})
+
+
+if __name__ == "__main__":
+    main()

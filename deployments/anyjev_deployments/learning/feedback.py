@@ -1,0 +1,118 @@
+"""Takes labels in: one state's from feedback, or a file's from `calibrate`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import numpy as np
+
+from anyjev_core.canonical import canonical, state_text
+from anyjev_core.errors import InvalidRequestError, NotFoundError
+from anyjev_core.heads import HEAD_ROTATIONS
+from anyjev_core.labels import Label, Note, fed_back, option_index
+from anyjev_core.messages import FeedbackRequest, FeedbackResponse, LabelPage, TraceRequest, TraceResponse
+from anyjev_core.profile import Profile
+from anyjev_core.samples import FIT_STATES
+from anyjev_core.trace import Embedded, Trace, state_digest
+from anyjev_deployments.learning.progress import Progress, stored_label
+from anyjev_deployments.learning.refitter import Refitter
+from anyjev_deployments.routing.loop import all_or_none
+from anyjev_deployments.routing.profiles import ProfileCache
+from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.settings import Settings
+from anyjev_deployments.store.base import NewLabel, Store
+
+Tracer = Callable[[TraceRequest], Awaitable[TraceResponse]]
+
+_PAGE = 200
+
+
+class Feedback:
+    def __init__(
+        self,
+        settings: Settings,
+        trace: Tracer,
+        store: Store,
+        profiles: ProfileCache,
+        refitter: Refitter,
+        telemetry: Telemetry,
+    ) -> None:
+        self._most = settings.learning.max_labels
+        self._keeps_embeddings = bool(settings.encoder and settings.encoder.store_embeddings)
+        self._trace = trace
+        self._store = store
+        self._profiles = profiles
+        self._refitter = refitter
+        self._telemetry = telemetry
+
+    async def accept(self, request: FeedbackRequest) -> FeedbackResponse:
+        """The state is read now, since its text is not kept. Nothing is stored unless every label can be."""
+        labels = {name: _index(request, name) for name in request.labels}
+        found = await all_or_none([self._read(request, name, label) for name, label in labels.items()])
+        for trace, label in found:
+            # A caller who leaves must not part a stored label from its refit.
+            await asyncio.shield(self._add(trace, [label], int(request.sampled)))
+            if request.sampled and (note := label.note).choice is not None:
+                result = "right" if note.choice == note.label else "wrong"
+                gate = {None: "none", True: "accepted", False: "refused"}[note.accept]
+                self._telemetry.count("sampled_labels", question=trace.key[:8], result=result, gate=gate)
+        return FeedbackResponse(keys={name: trace.key for name, (trace, _) in zip(labels, found, strict=True)})
+
+    async def add_file(self, key: str, labels: Sequence[Label]) -> None:
+        if (profile := (await self._profiles.refresh(key))[1].profile) is None:
+            raise NotFoundError(f"there is no profile under the key {key[:100]!r}; publish it first")
+        for place, label in enumerate(labels):
+            if not label.fits(len(profile.reference.prior), len(profile.rotations)):
+                raise InvalidRequestError.at(["labels", place], "is not of this question")
+        await self._add(profile, [label.but(note=Note(label=label.note.label)) for label in labels], 0)
+
+    async def page(self, key: str, after: str) -> LabelPage:
+        if after and not (after.isascii() and after.isdecimal() and len(after) < 16):
+            raise InvalidRequestError.at(["after"], "must be the `next` of the page before")
+        stored = await self._store.labels(key, int(after or 0), _PAGE)
+        return LabelPage(
+            labels=list(map(stored_label, stored)), next=str(stored[-1].number) if len(stored) == _PAGE else None
+        )
+
+    async def _read(self, request: FeedbackRequest, name: str, label: int) -> tuple[Trace, Label]:
+        asking = TraceRequest(model=request.model, states=[], question=request.questions[name])
+        entry, known = await self._profiles.refresh((await self._trace(asking)).profile_key)
+        heads = known.profile.heads.values() if known.profile else ()
+        update = {
+            "states": [request.state],
+            "layout": known.layout,
+            # The first labels are read in full, so that a head can always be set against the zero-shot read.
+            "rotations": HEAD_ROTATIONS if heads and entry.labels >= FIT_STATES else None,
+            "embeddings": self._keeps_embeddings or any(head.encoder for head in heads),
+        }
+        read = await self._trace(asking.model_copy(update=update))
+        logprobs = np.full((1, len(read.rotations), len(read.options)), np.nan, np.float32)
+        logprobs[0, : len(read.logprobs[0])] = read.logprobs[0]
+        embedded = None
+        if read.encoder and read.embeddings:
+            vectors = read.embeddings.array
+            embedded = Embedded(read.encoder, vectors, np.array(read.embedded_tokens), vectors[:0])
+        digests = np.array([state_digest(state_text(request.state))])
+        trace = Trace(
+            read.identity, asking.question, read.layout, logprobs, np.array([label]), digests, embedded=embedded
+        )
+        return trace, fed_back(trace, known.profile)
+
+    async def _add(self, about: Trace | Profile, labels: Sequence[Label], draws: int) -> None:
+        new = []
+        for label in labels:
+            features = label.features if self._keeps_embeddings else label.features.without_embedding()
+            new.append(
+                NewLabel(label.state, label.note.model_dump_json().encode(), features.model_dump_json().encode(), draws)
+            )
+        progress = Progress(identity=about.identity, question=about.question).model_dump_json().encode()
+        await self._store.add_labels(about.key, new, self._most, progress)
+        self._refitter.wake(about.key)
+
+
+def _index(request: FeedbackRequest, name: str) -> int:
+    if name not in request.questions:
+        raise InvalidRequestError.at(["labels", name], "is not the id of one of the questions")
+    form = canonical(request.questions[name])
+    if (index := option_index(form, request.labels[name])) is None:
+        raise InvalidRequestError.at(["labels", name], f"must be one of {', '.join(map(repr, form.options))[:400]}")
+    return index

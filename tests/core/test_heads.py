@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.synthetic import saved, simulated_trace, with_embeddings
+
+from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.choice import choose, chosen
+from anyjev_core.errors import FormatError
+from anyjev_core.head_fitting import fit_head
+from anyjev_core.heads import Recipe
+from anyjev_core.profile import Profile
+from anyjev_core.profile_parts import temperature_of
+from anyjev_core.questions import Score
+from anyjev_core.readout import probabilities
+from anyjev_core.trace import Trace
+
+
+def best(trace, current=None, **goals):
+    goals = Goals(heads=True, **goals)
+    return calibrate(trace, goals, current, recipe=chosen(choose({trace.layout: trace}, goals)).recipe).profile
+
+
+def served(profile, trace):
+    scores, _ = profile.plan().replay(trace.under(profile).readings)
+    return probabilities(scores / temperature_of(profile.served_fit))
+
+
+def accuracy(profile, trace):
+    return (served(profile, trace).argmax(axis=-1) == trace.labels).mean()
+
+
+def weak(states, seed=0, encoder=3.0, **model):
+    return with_embeddings(simulated_trace(states, seed=seed, **{"signal": 1.0} | model), encoder, seed)
+
+
+def test_300_labels_lift_a_real_trace_with_at_most_two_rotations(massive):
+    order = np.random.default_rng(0).permutation(len(massive))
+    profile = best(massive.rows(order[:300]))
+    assert profile.reference.head.rotations <= 2
+    assert accuracy(profile, massive.rows(order[300:])) > 0.69
+
+
+def test_a_head_is_seldom_chosen_where_the_full_read_cannot_be_beaten():
+    assert sum(bool(best(weak(120, seed, encoder=0, signal=2)).heads) for seed in range(10)) <= 1
+
+
+def test_labels_that_are_noise_give_no_gate_whichever_head_fits_them():
+    trace = weak(300)
+    trace = replace(trace, labels=np.random.default_rng(0).permutation(trace.labels))
+    assert best(trace, max_error=0.5).served_fit.error_gate is None
+
+
+def test_an_option_without_a_label_can_still_win():
+    train, test = simulated_trace(300, noise=0.3), simulated_trace(2000, seed=1, noise=0.3)
+    head = fit_head(train.where(train.labels != 3), Recipe(False, 2))
+    assert (test.head_scores(head).argmax(axis=-1)[test.labels == 3] == 3).mean() > 0.4
+
+
+@pytest.mark.parametrize("kind", ["noul", "score"])
+def test_a_noul_and_a_score_get_heads_too(kind):
+    def made(seed):
+        trace = weak(300, seed, yes_share=0.3) if kind == "noul" else weak(300, seed, options=4)
+        if kind == "score":
+            trace = replace(trace, question=Score(criteria=list("abcd")), logprobs=trace.logprobs[:, :1])
+        return trace
+
+    profile = best(made(0))
+    assert profile.reference.head.encoder and not profile.shortcut
+    assert accuracy(profile, made(1)) > accuracy(calibrate(made(0), Goals()).profile, made(1)) + 0.1
+
+
+def test_a_heads_gates_keep_their_promises():
+    choices, nouls = weak(20_000, 99, 2.0, options=4), weak(20_000, 99, 2.0, yes_share=0.5)
+    errors, misses, shares = [], [], []
+    for seed in range(20):
+        profile = best(weak(400, seed, 2.0, options=4), max_error=0.1)
+        assert profile.heads
+        if gate := profile.served_fit.error_gate:
+            answers = served(profile, choices)
+            accepted = answers.max(axis=-1) >= gate.threshold
+            errors.append((answers.argmax(axis=-1) != choices.labels)[accepted].mean())
+            shares.append(accepted.mean())
+        profile = best(weak(300, seed, 2.0, yes_share=0.5), max_miss=0.1)
+        misses.append((served(profile, nouls)[nouls.labels == 1, 1] < profile.served_fit.miss_gate.threshold).mean())
+    assert len(errors) >= 12 and np.mean(shares) > 0.4
+    assert sum(np.array(errors) > 0.1) <= 2 and sum(np.array(misses) > 0.1) <= 2
+
+
+def test_a_file_without_labels_keeps_the_head_unless_heads_are_refused():
+    current, unlabelled = best(weak(200)), simulated_trace(500, seed=1, labelled=0)
+    assert best(unlabelled, current).reference == current.reference
+    assert not calibrate(unlabelled, Goals(), current).profile.heads
+
+
+def test_a_head_and_embeddings_come_back_whole_from_their_files(tmp_path):
+    trace = weak(200)
+    profile, loaded = best(trace, max_error=0.2), Trace.load(saved(trace, tmp_path / "trace.npz"))
+    text = profile.model_dump_json()
+    assert Profile.from_json(text) == profile
+    np.testing.assert_allclose(served(profile, loaded), served(profile, trace), atol=1e-4)
+    assert profile.format_1().label_fit.error_gate is None
+    data = profile.reference.head.weights.data
+    for damaged in (data[:-8], data[8:] + data[:8], "not base64!"):
+        with pytest.raises(FormatError):
+            Profile.from_json(text.replace(data, damaged))
+    with pytest.raises(FormatError, match="record --embeddings"):
+        replace(trace, embedded=None).under(profile)

@@ -1,0 +1,245 @@
+"""Heads and feedback through a router, on a replayed model and a planted encoder."""
+
+import asyncio
+import json
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from support.local import body, replaying
+from support.planted import PlantedEncoder
+from support.synthetic import saved, simulated_trace, with_embeddings
+from support.traffic import false_claims, only_entry, publish, send
+
+from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.errors import InvalidRequestError, UnavailableError
+from anyjev_core.heads import Recipe
+from anyjev_deployments.learning import refitter
+
+TRACE = with_embeddings(simulated_trace(4000, options=6, signal=1.0, noise=0.5))
+NAMES = np.array(TRACE.options)
+TEST = np.arange(3000, 4000)
+ENCODER_ALONE = Recipe(True, 0)
+
+
+@pytest.fixture
+def start(start_router, tmp_path):
+    async def start(store=None, stores=True, **args):
+        model = replaying(saved(TRACE, tmp_path / "trace.npz"))
+        encoder = {"model": "planted", "store_embeddings": stores, "timeout_s": 0.05}
+        return await start_router(store, model=model, embeds=PlantedEncoder(TRACE), encoder=encoder, **args)
+
+    return start
+
+
+async def headed(router, recipe=ENCODER_ALONE, **goals):
+    profile = calibrate(TRACE.rows(np.arange(600)), Goals(heads=True, **goals), recipe=recipe).profile
+    return (await publish(router, profile)).full_profile
+
+
+async def tell(router, rows, sampled=False, labels=TRACE.labels, every=100):
+    """The refitter looks after every so many, and at no other time."""
+    rows, request = list(rows), body(None, TRACE.question) | {"sampled": sampled}
+    for start in range(0, len(rows), every):
+        with patch.object(router.refitter, "wake") as wake:
+            for row in rows[start : start + every]:
+                await router.feedback_dict(request | {"state": str(row), "labels": {"q": str(NAMES[labels[row]])}})
+        router.refitter.wake(*wake.call_args.args)
+        await router.settled()
+
+
+async def accuracy(router):
+    return (
+        (await send(router, TRACE.question, TEST, 100, source="covered")).choice == NAMES[TRACE.labels[TEST]]
+    ).mean()
+
+
+async def test_a_head_is_served_as_calibrated_and_one_on_the_encoder_reads_no_model(start):
+    router = await start()
+    profile = await headed(router, max_error=0.1)
+    answers = await send(router, TRACE.question, TEST, 50)
+    scores, _ = profile.plan().replay(TRACE.rows(TEST).under(profile).readings)
+    assert (answers.choice == NAMES[scores.argmax(axis=-1)]).all()
+    assert set(answers.stage) == {"head"} and not answers.rotations_read.any()
+    assert (answers.accept == (answers.top >= profile.served_fit.error_gate.threshold)).all()
+    assert await router.reader.total("shards") == 0
+    plain = (await router.ask("7", TRACE.question, rotations="all"))["x_anyjev"]
+    assert (plain["stage"], plain["rotations_read"], plain["accept"], plain["calibrated"]) == (
+        "rotations",
+        6,
+        None,
+        True,
+    )
+
+
+async def test_a_requests_questions_share_one_embedding(start):
+    router = await start()
+    await headed(router, Recipe(True, 1))
+    request = body("7", TRACE.question, source="covered")
+    request["questions"]["again"] = request["questions"]["q"]
+    answers = (await router.decide_dict(request))["answers"]
+    assert router.encoder.calls == 1 and answers["q"] == answers["again"]
+    assert answers["q"]["x_anyjev"]["rotations_read"] == 1
+
+
+@pytest.mark.parametrize("fault", ["down", "slow", "another"])
+async def test_without_its_encoder_the_full_read_answers_and_says_so(start, fault):
+    router = await start()
+    await headed(router, max_error=0.1)
+    encoder, identity = router.encoder, router.encoder.identity
+    encoder.running, encoder.delay_s = fault != "down", 60 * (fault == "slow")
+    encoder.identity = identity.model_copy(update={"revision": "other"}) if fault == "another" else identity
+    answer, full = await router.ask("7", TRACE.question), await router.ask("7", TRACE.question, rotations="all")
+    assert answer["probabilities"] == full["probabilities"]
+    assert [answer["x_anyjev"][name] for name in ("degraded", "stage", "accept")] == [True, "rotations", None]
+    encoder.running, encoder.delay_s, encoder.identity = True, 0, identity
+    assert (await router.ask("7", TRACE.question))["x_anyjev"]["stage"] == "head"
+
+
+async def test_a_state_longer_than_any_that_a_head_knows_goes_to_the_model(start):
+    router = await start()
+    await headed(router)
+    answers = await send(router, TRACE.question, ["7", "8" + " word" * 20, "9"], 3)
+    assert list(answers.stage) == ["head", "rotations", "head"] and not answers.degraded.any()
+
+
+async def test_traffic_certifies_the_encoder_as_a_shortcut_and_an_outage_does_not_suspend_it(start):
+    router = await start()
+    await headed(router, Recipe(True, 1))
+    await send(router, TRACE.question, range(600, 1200), 25)
+    answers = await send(router, TRACE.question, TEST, 25)
+    assert (answers.disagreement_bound == 0.01).mean() > 0.9
+    assert answers.rotations_read.mean() < 0.5 and set(answers.stage) == {"encoder", "head"}
+    profile = (await only_entry(router)).full_profile
+    assert await false_claims(router, TRACE.under(profile), TEST, answers) <= 0.01
+    router.encoder.running = False
+    during = await send(router, TRACE.question, range(2000, 2400), 25)
+    assert during.degraded.all() and set(during.disagreement_bound) == {None}
+    assert (await only_entry(router)).version == profile.version
+
+
+async def test_weights_are_fetched_once_for_a_version(start, redis_server):
+    router = await start({"redis_url": redis_server.url})
+    profile = await headed(router)
+
+    async def sent():
+        return (await router.store._redis.info("stats"))["total_net_output_bytes"]
+
+    before = await sent()
+    for _ in range(50):
+        assert (await router.profiles.refresh(profile.key))[1].profile == profile
+    assert await sent() - before < len(profile.to_stored())
+
+
+async def test_corrections_grow_a_head_and_never_a_gate(start, store_settings):
+    router = await start(store_settings, learning={"max_error": 0.3})
+    before = await accuracy(router)
+    await tell(router, range(200))
+    entry = await only_entry(router)
+    assert (entry.labels, entry.full_profile.published_by, entry.activity.live) == (200, "feedback", None)
+    assert await accuracy(router) > before + 0.25
+    assert not any(profile.served_fit and profile.served_fit.error_gate for profile in router.published.values())
+
+
+async def test_a_burst_of_labels_does_not_leave_the_first_small_head_in_place(start):
+    router = await start()
+    await tell(router, range(30))
+    assert (await only_entry(router)).full_profile.reference.head.labels == 30
+    await tell(router, range(30, 300), every=1000)
+    assert (await only_entry(router)).full_profile.reference.head.labels > 200
+
+
+async def test_mistakes_alone_and_bad_labels_publish_nothing(start):
+    router = await start()
+    mistakes = np.flatnonzero(TRACE.logprobs.mean(axis=1).argmax(axis=-1) != TRACE.labels)
+    await tell(router, mistakes[:100])
+    entry = await only_entry(router)
+    assert entry.version is None and "mistakes alone" in entry.activity.refit
+    version = (await headed(router)).version
+    await tell(router, range(1000, 1200), labels=np.random.default_rng(0).integers(6, size=4000))
+    assert (await only_entry(router)).version == version or await accuracy(router) > 0.9
+
+
+async def test_sampled_labels_earn_a_gate_refute_it_after_a_drift_and_earn_another(start):
+    router = await start(learning={"max_error": 0.1, "max_labels": 400})
+    await tell(router, range(440), sampled=True, every=200)
+    answers = await send(router, TRACE.question, TEST, 100)
+    accepted = answers.accept.astype(bool)
+    assert accepted.mean() > 0.5 and (answers.choice != NAMES[TRACE.labels[TEST]])[accepted].mean() < 0.1
+    live = (await only_entry(router)).activity.live
+    assert live.labels == 400 and 0.6 < live.accuracy < 1 and live.accepted_error < 0.15
+    assert router.counted("sampled_labels", result="right") == pytest.approx(440 * live.accuracy, abs=30)
+    swapped = np.array([1, 0, 3, 2, 4, 5])[TRACE.labels]
+    await tell(router, range(440, 460), sampled=True, labels=swapped)
+    assert (await router.ask("7", TRACE.question))["x_anyjev"]["accept"] is None
+    assert router.counted("gates_suspended") == 1
+    await tell(router, range(460, 940), sampled=True, labels=swapped, every=240)
+    answers = await send(router, TRACE.question, TEST, 100)
+    accepted = answers.accept.astype(bool)
+    assert accepted.mean() > 0.5 and (answers.choice != NAMES[swapped[TEST]])[accepted].mean() < 0.1
+
+
+async def test_corrections_never_replace_a_working_gate(start):
+    router = await start()
+    version = (await headed(router, max_error=0.1)).version
+    await tell(router, range(600, 800))
+    entry = await only_entry(router)
+    assert entry.version == version and "sampled labels" in entry.activity.refit
+
+
+async def test_labels_are_bounded_replaced_and_hold_no_embedding_unless_asked(start, store_settings):
+    router = await start(store_settings, stores=False, learning={"max_labels": 10})
+    key = (await headed(router)).key
+    await tell(router, range(15), sampled=True)
+    await tell(router, [7], labels=(TRACE.labels + 1) % 6)
+    labels = (await router.feedback.page(key, "")).labels
+    assert [label.note.label for label in labels] == [*TRACE.labels[[5, 6, *range(8, 15)]], (TRACE.labels[7] + 1) % 6]
+    assert not any(label.features.embedding for label in labels)
+    assert (await only_entry(router)).activity.live.labels == 10
+    await router.catalogue.reset(key)
+    assert (await router.feedback.page(key, "")).labels == []
+
+
+async def test_another_router_finishes_a_refit_that_was_cut_short(start, store_settings, monkeypatch):
+    first, began = await start(store_settings), asyncio.Event()
+
+    async def hang(*_):
+        began.set()
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(refitter, "_CLAIM_S", 0.2)
+    monkeypatch.setattr(refitter, "_CLAIM_S_A_LABEL", 0)
+    first.refitter._refit = first.refitter._update = hang
+    first.settled = lambda: asyncio.sleep(0)
+    await tell(first, range(100))
+    await began.wait()
+    second = await start(store_settings)
+    second.refitter.wake()
+    await second.settled()
+    assert (await only_entry(second)).full_profile.reference.head.labels == 100
+
+
+async def test_a_frozen_question_keeps_its_labels_and_its_profile(start):
+    router = await start()
+    await tell(router, [0])
+    await router.catalogue.freeze(TRACE.key, True)
+    await tell(router, range(100))
+    entry = await only_entry(router)
+    assert (entry.labels, entry.version) == (100, None)
+
+
+@pytest.mark.parametrize("labels", [{}, {"other": "option 000"}, {"q": "option 9"}, {"q": 0}, {"q": None}, {"q": 1.5}])
+async def test_bad_feedback_stores_nothing(start, labels):
+    router = await start()
+    with pytest.raises(InvalidRequestError) as refused:
+        await router.feedback_dict(body("7", TRACE.question) | {"labels": labels})
+    assert "labels" in json.dumps(refused.value.problems)
+    assert (await router.catalogue.page("")).profiles == []
+
+
+async def test_feedback_is_refused_and_not_half_kept_while_the_encoder_is_down(start):
+    router = await start()
+    router.encoder.running = False
+    with pytest.raises(UnavailableError):
+        await tell(router, [7])
+    assert (await router.catalogue.page("")).profiles == []
