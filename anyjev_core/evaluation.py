@@ -8,6 +8,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.gates import Flags
+from anyjev_core.heads import HEAD, Recipe
+from anyjev_core.learning_curve import CrossFit, Point, folds_of
 from anyjev_core.measures import brier_scores, calibration_error, coverage_at, exact_interval, resamples, share_of
 from anyjev_core.mistakes import ClassFigures, Confusion, Trust, classes_of, confusions_of, trust_of
 from anyjev_core.prior import PriorStrength
@@ -19,7 +22,6 @@ from anyjev_core.stopping import ROTATIONS, plain_read
 from anyjev_core.trace import Trace
 
 RUNGS = ("one read", "rotations", "prior", "early stop", "temperature")
-_FOLDS = 5
 _COVERAGE_ERROR = 0.05
 _RESAMPLED = ("accuracy", "ece", "brier")
 
@@ -31,17 +33,19 @@ class Answers:
     probabilities: Floats
     """[states, options]"""
     full_read: Floats
-    """What all rotations give under the same prior and temperature."""
+    """What the reference gives under the same temperature: all rotations with the same prior, or the head."""
     used: Ints
     """[states]: rotations read."""
     reversed_choices: Ints
     """[states]: the choice from the reversed option list, or −1 if it was not read."""
+    gated: Flags
+    """[states]: false for one that a head left to the full read, where no gate applies."""
 
 
 class Figures(BaseModel):
     mean_rotations: float
     mean_tokens: float | None = None
-    answer_mass: float
+    answer_mass: float | None = None
     disagreement: float
     probability_shift: float
     flips: float | None = None
@@ -90,6 +94,10 @@ class Evaluation(Figures):
     classes: dict[str, ClassFigures] | None = None
     confusions: list[Confusion] | None = None
     ladder: list[Rung]
+    like_served: str | None = None
+    """The rung that is answered as these answers are, but out of sample."""
+    head_reads: str | None = None
+    learning_curve: list[Point] | None = None
 
 
 def answers_of(trace: Trace, plan: Plan, full: Plan, temperature: float = 1.0) -> Answers:
@@ -98,9 +106,8 @@ def answers_of(trace: Trace, plan: Plan, full: Plan, temperature: float = 1.0) -
     if trace.reversed_logprobs is not None and plan.threshold is None:  # Offsets belong to one order.
         reversed_choices = plan.replay({ROTATIONS: trace.reversed_logprobs})[0].argmax(axis=-1)
     full_scores = full.replay(trace.readings)[0]
-    return Answers(
-        probabilities(scores / temperature), probabilities(full_scores / temperature), used, reversed_choices
-    )
+    served, reference = probabilities(scores / temperature), probabilities(full_scores / temperature)
+    return Answers(served, reference, used, reversed_choices, np.ones(len(trace), dtype=bool))
 
 
 def as_served(trace: Trace, profile: Profile | None) -> Answers:
@@ -108,7 +115,25 @@ def as_served(trace: Trace, profile: Profile | None) -> Answers:
         plain = plain_read(trace.rotations, len(trace.options))
         return answers_of(trace, plain, plain)
     trace.check_fits(profile)
+    if profile.reference.head:
+        return _by_heads(trace, profile)
     return answers_of(trace, profile.plan(), profile.fixed_plan(), temperature_of(profile.served_fit))
+
+
+def _by_heads(trace: Trace, profile: Profile) -> Answers:
+    plan, readings, heads = profile.plan(), trace.under(profile).readings, profile.heads
+    (scores, steps), temperature = plan.replay(readings), temperature_of(profile.served_fit)
+    known = np.ones(len(trace), dtype=bool)
+    for stage in plan.running:
+        if trace.embedded and heads[stage.name].encoder:
+            known &= heads[stage.name].knows(trace.embedded.tokens)
+    plain = as_served(trace, profile.without_head())
+    served, reference = (
+        np.where(known[:, None], probabilities(own / temperature), plain.probabilities)
+        for own in (scores, plan.reference.replay(readings)[0])
+    )
+    reads = np.array([heads[stage.name].rotations for stage in plan.running])[steps - 1]
+    return Answers(served, reference, np.where(known, reads, plain.used), np.full(len(trace), -1), known)
 
 
 def figures_of(trace: Trace, answers: Answers) -> Figures:
@@ -116,10 +141,12 @@ def figures_of(trace: Trace, answers: Answers) -> Figures:
     was_read = np.arange(len(trace.rotations)) < answers.used[:, None]
     figures = Figures(
         mean_rotations=answers.used.mean(),
-        answer_mass=np.median((answer_mass(trace.logprobs) * was_read).sum(axis=1) / answers.used),
         disagreement=(choices != answers.full_read.argmax(axis=-1)).mean(),
         probability_shift=np.abs(answers.probabilities - answers.full_read).sum(axis=-1).mean() / 2,
     )
+    if (read := answers.used > 0).any():
+        masses = (answer_mass(trace.logprobs) * was_read).sum(axis=1)
+        figures.answer_mass = float(np.median(masses[read] / answers.used[read]))
     if trace.computed_tokens is not None:
         figures.mean_tokens = float((trace.computed_tokens * was_read).sum(axis=1).mean())
     if (answers.reversed_choices >= 0).all():
@@ -145,7 +172,15 @@ def evaluate(trace: Trace, profile: Profile | None, outside: Sequence[str] = ())
     """`outside` has, for each row, its label if that names no option, and otherwise an empty string."""
     served, in_sample = as_served(trace, profile), is_in_sample(trace, profile)
     own = profile if profile and not in_sample else None
-    steps = _ladder(trace, own) if own else _cross_fitted_ladder(trace, profile)
+    ladder = _ladder(trace, own.without_head()) if own else _cross_fitted_ladder(trace, profile)
+    steps, head = dict(zip(RUNGS, ladder, strict=True)), profile.reference.head if profile else None
+    recipe = head.recipe if head else Recipe(encoder=trace.embedded is not None, rotations=1)
+    learner = CrossFit(trace, recipe)
+    if own and head:
+        steps[HEAD] = served
+    elif learner.scores is not None:
+        taught, rows = probabilities(learner.scores / learner.temperatures()[:, None]), np.ones(len(trace), dtype=int)
+        steps[HEAD] = Answers(taught, taught, recipe.rotations * rows, -rows, rows > 0)
     states, state_of_row = np.unique(trace.state_digests[trace.labelled], return_inverse=True)
     evaluation = Evaluation(
         **figures_of(trace, served).model_dump(),
@@ -156,12 +191,13 @@ def evaluate(trace: Trace, profile: Profile | None, outside: Sequence[str] = ())
         profile=profile.version if profile else None,
         in_sample=in_sample,
         cross_fitted=own is None,
-        ladder=[
-            Rung(name=name, **figures_of(trace, step).model_dump()) for name, step in zip(RUNGS, steps, strict=True)
-        ],
+        ladder=[Rung(name=name, **figures_of(trace, step).model_dump()) for name, step in steps.items()],
+        like_served=(HEAD if HEAD in steps else None) if head else RUNGS[-1],
+        head_reads=str(recipe) if HEAD in steps else None,
+        learning_curve=None if learner.scores is None else learner.curve(),
     )
     if trace.labelled.any():
-        draws = [_bootstrap(marks(trace, answers), state_of_row) for answers in (*steps, served)]
+        draws = [_bootstrap(marks(trace, answers), state_of_row) for answers in (*steps.values(), served)]
         for figures, drawn in zip((*evaluation.ladder, evaluation), draws, strict=True):
             # A bootstrap of few states, all right, would claim certainty.
             figures.intervals = _intervals(drawn) | {"accuracy": exact_interval(figures.accuracy or 0, len(states))}
@@ -191,7 +227,7 @@ def _cross_fitted_ladder(trace: Trace, like: Profile | None) -> list[Answers]:
         strength: PriorStrength = like.reference.alpha if like.reference.alpha_source == "fixed" else "auto"
         shortcut = like.shortcut or Shortcut()
         goals = Goals(shortcut.rule, strength, shortcut.epsilon)
-    folds = np.unique(trace.state_digests, return_inverse=True)[1] % _FOLDS
+    folds = folds_of(trace)
     if not folds.any():
         return _ladder(trace, calibrate(trace, Goals(prior_strength=0.0)).profile)
     held = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
@@ -225,7 +261,8 @@ def _out_of_scope(trace: Trace, served: Answers, profile: Profile | None, outsid
     labels = dict(Counter(filter(None, outside)).most_common())
     found = OutOfScope(states=rows.sum(), labels=labels, mean_confidence=confidence[rows].mean())
     if profile and (fit := profile.served_fit) and fit.error_gate:
-        accepted, wrong = confidence >= fit.error_gate.threshold, served.probabilities.argmax(axis=-1) != trace.labels
+        accepted = served.gated & (confidence >= fit.error_gate.threshold)
+        wrong = served.probabilities.argmax(axis=-1) != trace.labels
         found.accepted = int(accepted[rows].sum())
         found.accepted_error = share_of(wrong[accepted & (trace.labelled | rows)])
     return found
@@ -235,7 +272,7 @@ def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: P
     if profile is None or (fit := profile.served_fit) is None:
         return
     if error_gate := fit.error_gate:
-        accepted = served.probabilities.max(axis=-1) >= error_gate.threshold
+        accepted = served.gated & (served.probabilities.max(axis=-1) >= error_gate.threshold)
         wrong = served.probabilities.argmax(axis=-1) != trace.labels
         evaluation.accepted, evaluation.accepted_error = (
             share_of(accepted),
@@ -243,5 +280,5 @@ def _add_gates(evaluation: Evaluation, trace: Trace, served: Answers, profile: P
         )
     if miss_gate := fit.miss_gate:
         flagged = served.probabilities[:, 1] >= miss_gate.threshold
-        evaluation.missed = share_of(~flagged[trace.labels == 1])
-        evaluation.false_alarms = share_of(flagged[trace.labels == 0])
+        evaluation.missed = share_of(~flagged[served.gated & (trace.labels == 1)])
+        evaluation.false_alarms = share_of(flagged[served.gated & (trace.labels == 0)])

@@ -8,11 +8,15 @@ import sys
 import numpy as np
 import pytest
 from playwright.async_api import async_playwright, expect
-from support.local import replaying
+from support.local import body, replaying
+from support.planted import PlantedEncoder
 from support.servers import BROWSER_ARGS, program
+from support.synthetic import saved, simulated_trace, with_embeddings
 from support.traffic import only_entry, publish, send
 
 from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.evaluation import as_served
+from anyjev_core.heads import Recipe
 from anyjev_core.trace import Trace
 
 pytestmark = pytest.mark.slow
@@ -192,7 +196,9 @@ async def test_a_question_is_explained_as_it_is_certified_suspended_and_labelled
             await asyncio.sleep(0.2)  # The other router's cache is a second old.
 
     await after(range(33))
-    await says(Choice="option 000 · option 001", Next="67 more distinct states (33 of 100 so far)", Versions="None yet")
+    await says(
+        Type="Choice: option 000 · option 001", Next="67 more distinct states (33 of 100 so far)", Versions="None yet"
+    )
     await after(range(33, 100))
     await says(
         Next="400 more distinct states (0 of 400 so far) to test whether it may stop early", Now="not calibrated"
@@ -225,3 +231,33 @@ async def test_a_question_is_explained_as_it_is_certified_suspended_and_labelled
 
     await tab.get_by_label("Find a question").fill("no such option")
     await expect(known).to_have_count(0)
+
+
+async def test_a_head_is_explained_with_its_live_accuracy(tab, listen, start_router, tmp_path):
+    trace = with_embeddings(simulated_trace(700, options=4, signal=1))
+    args = {"model": replaying(saved(trace, tmp_path / "t.npz")), "embeds": PlantedEncoder(trace)}
+    args["encoder"] = {"model": "planted"}
+    router = await start_router(**args)
+    profile = calibrate(trace.rows(np.arange(600)), Goals(max_error=0.1), recipe=Recipe(True, 0)).profile
+    await publish(router, profile)
+    served = as_served(trace, profile).probabilities
+    rows = 600 + np.argsort(-served[600:].max(axis=1))[:8]
+    for place, row in enumerate(rows):
+        label = trace.options[served[row].argmax() - (place == 0)]
+        await router.feedback_dict(body(str(row), trace.question) | {"labels": {"q": label}, "sampled": True})
+    await router.settled()
+
+    await tab.goto(await listen(**args))
+    known = tab.locator("#known article")
+    await expect(known.locator(".badge")).to_have_text(["labelled", "head"])
+    for words in (
+        "A head answers: a classifier trained on 300 labels, which uses a small text encoder. The model is not read.",
+        "87.5% right on the latest 8 decisions drawn at random and labelled (likely 53% to 98%).",
+        "Of the 8 that the gate accepted, 12.5% were wrong.",
+        "8 kept.",
+    ):
+        await expect(known).to_contain_text(words)
+    await tab.get_by_label("State").fill(str(rows[0]))
+    await as_json(tab, {"q": trace.question.model_dump()})
+    await decide(tab)
+    await expect(tab.locator("#answers")).to_contain_text("A classifier trained on labels answered, without the model.")

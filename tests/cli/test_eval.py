@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.planted import ENGINE
-from support.synthetic import saved, simulated_trace, with_states
+from support.local import replaying
+from support.planted import ENGINE, PlantedEncoder
+from support.synthetic import saved, simulated_trace, with_embeddings, with_states
+from support.traffic import publish, send
 
 from anyjev_core import Score
 from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.evaluation import evaluate
+from anyjev_core.heads import Recipe
 from anyjev_core.mistakes import trust_of
 from anyjev_core.paired import paired_interval
 from anyjev_core.trace import Trace
@@ -25,10 +29,11 @@ def test_the_report_on_a_real_trace_opens_with_its_findings_and_names_the_worst_
     assert lines[0].startswith("As served, 55.3% of the answers are right (498 of 900 rows).")
     assert lines[1].startswith("The probabilities cannot be trusted")
     assert "are enough to put the accuracy on new rows like them between 52% and 59%" in lines[2]
-    assert lines[4].startswith("Worst confusions")
+    assert lines[3].startswith("Calibrating on these labels could train a head, which gets 7")
+    assert lines[5].startswith("Worst confusions")
     label = "play music, radio, podcasts or games"
-    assert lines[5].startswith(f"  “{label}” read as “music information and preferences”: ")
-    place, _, text = lines[6].partition("%: ")
+    assert lines[6].startswith(f"  “{label}” read as “music information and preferences”: ")
+    place, _, text = lines[7].partition("%: ")
     row = json.loads(states.read_text().splitlines()[int(place.split()[1].rstrip(",")) - 1])
     assert (row["state"], row["label"]) == (text, label)
 
@@ -156,3 +161,44 @@ def test_out_of_scope_rows_are_counted_apart_and_against_the_gate(run, tmp_path)
     )
     assert f"The gate accepts {accepted} of them" in run(*flags, "--out-of-scope").out
     assert "“optoin 001” (1). No gate holds them back" in run(*flags[:4], "--out-of-scope").out
+
+
+def test_a_head_that_learned_noise_by_heart_is_shown_to_know_nothing(run, tmp_path):
+    trace = with_embeddings(simulated_trace(120, options=4, signal=0), signal=0, dimensions=200)
+    (profile := tmp_path / "p.json").write_text(
+        calibrate(trace, Goals(), recipe=Recipe(True, 0)).profile.model_dump_json()
+    )
+    flags = ("eval", "--trace", saved(trace.rows(np.arange(240) % 120), tmp_path / "t.npz"), "--profile", profile)
+    figures = run(*flags, "--json").json()
+    head = figures["ladder"][-1]
+    assert (figures["accuracy"] > 0.9, figures["mean_rotations"], head["name"]) == (True, 0, "head")
+    assert max(head["accuracy"], *(point["accuracy"] for point in figures["learning_curve"])) < 0.4
+    assert f"On rows that a fit has not seen, {head['accuracy']:.1%} are right." in run(*flags).out
+    saved(replace(trace, embedded=None), tmp_path / "t.npz")
+    assert "record --embeddings" in run(*flags).err
+
+
+async def test_heads_are_evaluated_as_a_router_serves_them(start_router, listen, run, tmp_path):
+    trace = with_embeddings(simulated_trace(1500, options=4, signal=1.5, noise=0.5), signal=4)
+    args = {"model": replaying(saved(trace, tmp_path / "t.npz")), "embeds": PlantedEncoder(trace)}
+    args |= {"encoder": {"model": "planted"}, "learning": {"audit_rate": 0}}
+    router = await start_router(**args)
+    await publish(router, calibrate(trace.rows(np.arange(600)), Goals(max_error=0.1), recipe=Recipe(True, 1)).profile)
+    await send(router, trace.question, range(600, 1400), 50)
+    texts = [f"{row}{' word' * 20 * (row % 10 == 0)}" for row in range(1400, 1500)]
+    served, right = await send(router, trace.question, texts, 100), np.array(trace.options)[trace.labels[1400:]]
+    assert {"encoder", "rotations"} <= set(served.stage)
+
+    (tmp_path / "q.json").write_text(json.dumps({"q": trace.question.model_dump()}))
+    (tmp_path / "s.csv").write_text("state,label\n" + "".join(map("{},{}\n".format, texts, right)))
+    flags = ("--questions", tmp_path / "q.json", tmp_path / "s.csv", "--url", await listen(**args))
+    figures = (await asyncio.to_thread(run, "eval", *flags, "--json", "--html", tmp_path / "page.html")).json()
+    expected = (served.choice == right, served.rotations_read, served.accept.astype(bool), served.top)
+    found = (figures["accuracy"], figures["mean_rotations"], figures["accepted"], figures["trust"]["mean_confidence"])
+    assert found == pytest.approx([values.mean() for values in expected], abs=1e-3)
+    assert (figures["in_sample"], figures["ladder"][-1]["accuracy"]) == (False, figures["accuracy"])
+
+
+def test_there_is_no_head_on_too_few_labels():
+    evaluation = evaluate(simulated_trace(50, labelled=9), None)
+    assert (evaluation.ladder[-1].name, evaluation.learning_curve) == ("temperature", None)

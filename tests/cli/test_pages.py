@@ -69,7 +69,7 @@ def test_the_evaluation_page_opens_with_its_findings_and_fits_a_phone(page, tmp_
     assert page.locator("#findings p").first.inner_text().startswith("As served, ")
     assert page.get_by_role("cell", name=MARKUP).count() == 1
     assert MARKUP in page.locator("ol li li").first.inner_text()
-    assert page.locator("svg").count() == 4
+    assert page.locator("svg").count() == 5
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     for section in page.locator("section:has(table)").all():
         assert set(section.locator("th").all_inner_texts()[1:]) <= set(section.locator("dfn").all_inner_texts())

@@ -40,7 +40,7 @@ def test_300_labels_among_thousands_of_rows_give_a_certificate_and_a_temperature
 
 def test_the_ladder_matches_the_figures_recorded_with_the_trace(massive):
     evaluation = evaluate(massive, None)
-    one, rotations, prior, stopped, tempered = evaluation.ladder
+    one, rotations, prior, stopped, tempered, head = evaluation.ladder
     assert (round(one.accuracy, 3), round(rotations.accuracy, 3)) == (0.544, 0.553)
     assert evaluation.accuracy == rotations.accuracy
     assert prior.change_intervals["accuracy"][0] > 0
@@ -48,6 +48,10 @@ def test_the_ladder_matches_the_figures_recorded_with_the_trace(massive):
     assert tempered.accuracy == stopped.accuracy
     assert tempered.change_intervals["accuracy"] == (0, 0)
     assert tempered.ece < stopped.ece
+    assert (head.mean_rotations, head.accuracy > 0.7, head.change_intervals["accuracy"][0] > 0) == (1, True, True)
+    curve = {point.labels: point.accuracy for point in evaluation.learning_curve}
+    assert list(curve) == [0, 10, 30, 100, 300, 720]
+    assert (round(curve[0], 1), curve[0] < curve[100] < curve[720] == head.accuracy) == (0.6, True)
 
 
 def test_a_profile_is_not_judged_on_its_own_states_without_saying_so():

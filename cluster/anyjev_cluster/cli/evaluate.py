@@ -19,7 +19,7 @@ from anyjev_cluster.reports.page import evaluation_page
 from anyjev_cluster.terminal import say, show
 from anyjev_core.errors import FormatError
 from anyjev_core.profile import Profile
-from anyjev_core.trace import Trace
+from anyjev_core.trace import UNLABELLED, Trace
 
 _NO_PROFILE = Path("none")
 _RECORDING = ("questions", "question", "model", "layout")
@@ -87,4 +87,5 @@ async def _recorded(args: Namespace, profile: Profile | None, journal: Journal) 
         elif profile and (profile.key != served.profile_key or args.layout not in (None, profile.reference.layout)):
             raise FormatError(f"{args.profile} is for another question, model or layout than the one to be read")
         layout = profile.reference.layout if profile else args.layout
-        return Trial(await recorder.record(examples, layout, args.flips), profile, examples)
+        embeddings = bool(profile and profile.heads) or any(example.label != UNLABELLED for example in examples)
+        return Trial(await recorder.record(examples, layout, args.flips, embeddings), profile, examples)

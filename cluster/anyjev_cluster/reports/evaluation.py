@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from anyjev_cluster.reports.findings import Rival, findings, points
 from anyjev_cluster.reports.tables import table
 from anyjev_core.evaluation import Evaluation, Figures
+from anyjev_core.heads import HEAD
 from anyjev_core.mistakes import FEW_LABELS, Confusion, Mistake
 
 _STATE_SHOWN = 160
@@ -17,6 +18,7 @@ _STEPS = {
     "prior": "its leaning towards some options is taken out",
     "early stop": "it stops reading once the answer is clear",
     "temperature": "the probabilities are fitted to labels",
+    HEAD: "a small classifier, trained on labels, answers from {head_reads}",
 }
 
 
@@ -68,8 +70,8 @@ _CALIBRATION = (
     ),
 )
 _LIKENESS = (
-    Column("differs", "disagreement", SHARE, "how often the answer is not the one that reading everything gives"),
-    Column("shift", "probability_shift", "{:.3f}".format, "how much probability moves, against reading everything"),
+    Column("differs", "disagreement", SHARE, "how often the answer is not that of the best read, with no early stop"),
+    Column("shift", "probability_shift", "{:.3f}".format, "how much probability moves, against that read"),
     Column("flips", "flips", SHARE, "how often the answer changes when the options are listed backwards"),
     Column("mass", "answer_mass", "{:.2f}".format, "the model's probability of naming any option; near 1 is good"),
 )
@@ -116,15 +118,25 @@ def outcomes(evaluation: Evaluation, rival: Rival | None) -> Iterator[Section]:
 def steps(evaluation: Evaluation) -> Iterator[Section]:
     """About the method."""
     idle = {"rotations"} if evaluation.rotations_total == 1 else set()
+    if evaluation.like_served == HEAD and not evaluation.cross_fitted:
+        idle.add("early stop")
     rows: dict[str, Figures] = {"as served": evaluation}
     rows |= {rung.name: rung for rung in evaluation.ladder if rung.name not in idle}
     lead = "Each step adds to the one above it, from “one read” on."
     if evaluation.cross_fitted:
         lead += " They show what calibrating would give: each row is answered by a fit to other rows."
+    elif HEAD in rows and evaluation.like_served != HEAD:
+        lead += " The profile has no head, so at that step each row is answered by one that other rows trained."
     columns = (*ACCURACY, _GAIN) if evaluation.labelled else COST
     section = tabled("What each step adds", lead, "step", rows, columns)
-    section.terms.update({name: _STEPS[name] for name in rows})
+    section.terms.update({name: _STEPS[name].format(head_reads=evaluation.head_reads) for name in rows})
     yield section
+    if curve := evaluation.learning_curve:
+        lead = (
+            f"Heads on {evaluation.head_reads}, each trained on that many labels drawn at random and "
+            "tested on other rows. At 0 the model answers alone. If it still rises at the end, more labels should help."
+        )
+        yield tabled("Accuracy against labels", lead, "labels", {f"{at.labels:,}": at for at in curve}, ACCURACY)
     if evaluation.distinct_labelled >= FEW_LABELS:
         yield tabled("Probabilities at each step", "", "step", rows, _CALIBRATION)
     if evaluation.labelled:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anyjev_core.evaluation import Evaluation, Interval, OutOfScope
+from anyjev_core.evaluation import Evaluation, Interval, OutOfScope, Rung
+from anyjev_core.heads import HEAD
 from anyjev_core.mistakes import FEW_LABELS
 from anyjev_core.paired import Paired
 
@@ -28,6 +29,7 @@ def findings(evaluation: Evaluation, rival: Rival | None) -> Iterator[str]:
         yield " ".join(_accuracy(evaluation))
         yield _trust(evaluation)
         yield _enough(evaluation)
+        yield from _head_would_help(evaluation)
     else:
         yield (
             f"None of the {evaluation.states:,} rows has an option as its label, so this cannot say whether the "
@@ -49,7 +51,9 @@ def _accuracy(evaluation: Evaluation) -> Iterator[str]:
     right = round(evaluation.accuracy * rows)
     yield f"As served, {evaluation.accuracy:.1%} of the answers are right ({right:,} of {rows:,} rows{others})."
     if evaluation.in_sample:
-        yield f"{IN_SAMPLE} On rows that a fit has not seen, {evaluation.ladder[-1].accuracy:.1%} are right."
+        yield IN_SAMPLE
+        if fair := _rung(evaluation, evaluation.like_served):
+            yield f"On rows that a fit has not seen, {fair.accuracy:.1%} are right."
     commonest = max(evaluation.classes.values(), key=lambda figures: figures.states)
     yield f"Always answering “{commonest.name}” would get {commonest.states / rows:.1%}."
 
@@ -58,18 +62,25 @@ def _trust(evaluation: Evaluation) -> str:
     assert evaluation.trust and evaluation.ece is not None
     said = f"answers claim {evaluation.trust.mean_confidence:.0%} on average"
     gap = f"at a given probability, accuracy is about {100 * evaluation.ece:.0f} points away from it"
-    if evaluation.trust.verdict == "off":
-        return f"The probabilities cannot be trusted: {said}, and {gap}. Calibrating fits them to labels."
     if evaluation.in_sample:
         return "Whether the probabilities can be trusted takes rows that the profile was not calibrated on."
+    if evaluation.trust.verdict == "off":
+        fitted = _rung(evaluation, "temperature")
+        helps = fitted and fitted.ece is not None and fitted.ece < evaluation.ece / 2
+        advice = (
+            f" Calibrating on these labels would make that {100 * (fitted.ece or 0):.0f}." if fitted and helps else ""
+        )
+        return f"The probabilities cannot be trusted: {said}, and {gap}.{advice}"
     if evaluation.trust.verdict == "close":
         return f"The probabilities can be trusted on rows like these: {said}, and {gap}."
     return "There are too few labelled rows to tell whether the probabilities can be trusted."
 
 
 def _enough(evaluation: Evaluation) -> str:
-    assert evaluation.intervals
-    (low, high), states = evaluation.intervals["accuracy"], evaluation.distinct_labelled
+    fair = _rung(evaluation, evaluation.like_served) if evaluation.in_sample else evaluation
+    if not (fair and fair.intervals):
+        return "These rows are too few to fit its like without them, so they cannot tell its accuracy on new ones."
+    (low, high), states = fair.intervals["accuracy"], evaluation.distinct_labelled
     count = f"{states:,} distinct labelled state{'s' * (states > 1)}"
     span = f"between {low:.0%} and {high:.0%}, with 95% confidence"
     if states < FEW_LABELS or high - low > _VAGUE:
@@ -77,9 +88,17 @@ def _enough(evaluation: Evaluation) -> str:
             f"With {count}, there are too few to tell the accuracy: it could be anywhere {span}. "
             f"{_ENOUGH_LABELS} would tell it within 5 points."
         )
-    if evaluation.in_sample and (fair := evaluation.ladder[-1].intervals):
-        span = "between {:.0%} and {:.0%}, with 95% confidence".format(*fair["accuracy"])
     return f"{count} are enough to put the accuracy on new rows like them {span}."
+
+
+def _rung(evaluation: Evaluation, name: str | None) -> Rung | None:
+    return next((rung for rung in evaluation.ladder if rung.name == name), None)
+
+
+def _head_would_help(evaluation: Evaluation) -> Iterator[str]:
+    head = _rung(evaluation, HEAD) if evaluation.like_served != HEAD else None
+    if head and head.change_intervals and head.change_intervals["accuracy"][0] > 0:
+        yield f"Calibrating on these labels could train a head, which gets {head.accuracy:.1%} of unseen rows right."
 
 
 def _gates(evaluation: Evaluation) -> Iterator[str]:

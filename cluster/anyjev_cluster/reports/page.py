@@ -28,7 +28,8 @@ def evaluation_page(trace: Trace, profile: Profile | None, evaluation: Evaluatio
         findings=findings(evaluation, rival),
         outcomes=outcomes(evaluation, rival),
         steps=steps(evaluation),
-        rotations=(np.bincount(served.used, minlength=len(trace.rotations) + 1)[1:] / len(trace)).tolist(),
+        rotations=(np.bincount(served.used, minlength=len(trace.rotations) + 1) / len(trace)).tolist(),
+        curve=evaluation.learning_curve,
         bias=_position_bias(trace) if len(trace.rotations) > 1 else None,
         **(_label_charts(trace, served) if evaluation.distinct_labelled >= FEW_LABELS else {"reliability": None}),
     )

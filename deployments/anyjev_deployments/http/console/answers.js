@@ -1,4 +1,4 @@
-import { asText, element, note, percent, warning } from "./dom.js";
+import { asText, count, element, note, percent, warning } from "./dom.js";
 
 const LOW_MASS = 0.5;
 
@@ -24,7 +24,11 @@ function mean(answer) {
   return `Mean ${own}, on a scale from ${first} to ${last}.${api}`;
 }
 
-function reading({ rotations_read: read, rotations_total: total, disagreement_bound: bound }) {
+function reading({ rotations_read: read, rotations_total: total, disagreement_bound: bound, stage }) {
+  if (stage === "head" || stage === "encoder") {
+    const by = `A classifier trained on labels answered, ${read ? `from ${count(read, "model read")}` : "without the model"}`;
+    return bound ? `${by}: at most ${percent(bound)} of such answers differ from its best.` : `${by}.`;
+  }
   if (!total) return "With one option there was nothing to read.";
   const orders = total === 1 ? "Read once" : `Read with the options in ${read} of ${total} orders`;
   return bound ? `${orders}: at most ${percent(bound)} of such answers differ from reading all.` : `${orders}.`;

@@ -149,10 +149,10 @@ export class Editor {
           insert(rows.includes(row) ? place + 1 : place, lines);
         },
       }),
-      type === "choice" && field("textarea", row, "text", `Description ${place + 1}`, { placeholder: "description, if any" }),
+      type === "choice" && field("textarea", row, "text", `Description ${place + 1}`, { placeholder: "description" }),
       remove(rows, row, `Remove ${noun.toLowerCase()} ${place + 1}`));
     const side = (name, word) =>
-      field("textarea", sides, name, `${word} means`, { placeholder: `${word} means … (optional)` });
+      field("textarea", sides, name, `${word} means`, { placeholder: `${word} means …` });
     const chooser = element("select", {
       ariaLabel: "Type",
       onchange: ({ target }) => {

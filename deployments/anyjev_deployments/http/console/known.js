@@ -22,13 +22,29 @@ function servedFit(profile) {
   return profile?.reference.label_fit ?? lent ?? {};
 }
 
+function promise({ certificate: { epsilon, delta } }, reference) {
+  return `With ${percent(1 - delta)} confidence, at most ${percent(epsilon)} of its answers differ from ${reference}. ` +
+    "That is not its accuracy.";
+}
+
+function headWay(profile) {
+  const { labels, encoder, rotations } = profile.reference.head, shortcut = active(profile);
+  const reads = [encoder && "a small text encoder", rotations && count(rotations, "model read")].filter(Boolean);
+  return sentences(
+    `A head answers: a classifier trained on ${count(labels, "label")}, which uses ${reads.join(" and ")}.`,
+    !rotations && "The model is not read.",
+    encoder && "A state that is much longer than those it was trained on goes to the model instead.",
+    shortcut && `Where the encoder alone is sure, it stops early. ${promise(shortcut, "the whole head's")}`,
+    profile.shortcut?.state === "suspended" && "Stopping early is suspended.");
+}
+
 function way(question, profile) {
+  if (profile?.reference.head) return headWay(profile);
   const shortcut = active(profile), options = optionsOf(question).length;
-  const orders = profile ? `${profile.rotations.length} orders` : "several orders";
+  const orders = profile ? `${profile.rotations.length} orders` : options === 2 ? "both orders" : "several orders";
   if (shortcut) {
-    const { mean_rotations: mean, epsilon, delta } = shortcut.certificate;
-    return `It stops early, after about ${mean.toFixed(1)} of ${orders} of the options. With ${percent(1 - delta)} ` +
-      `confidence, at most ${percent(epsilon)} of its answers differ from reading all. That is not its accuracy.`;
+    const mean = shortcut.certificate.mean_rotations.toFixed(1);
+    return `It stops early, after about ${mean} of ${orders} of the options. ${promise(shortcut, "reading all")}`;
   }
   return sentences(
     question.type === "score" || options < 2 ? "The model reads it once." : `The model reads it with the options in ${orders}.`,
@@ -41,7 +57,24 @@ function labelsTaught(profile) {
   return sentences(
     temperature ? "Its probabilities are calibrated on labels." : "Its probabilities are not calibrated.",
     errors && `Of the answers that it accepts, at most ${percent(errors.max_error)} are wrong.`,
-    misses && `It misses at most ${percent(misses.max_miss)} of the true yeses.`);
+    misses && `It misses at most ${percent(misses.max_miss)} of the true yeses.`,
+    profile?.aims && !errors && !misses && "The gate that was asked for is not in force.");
+}
+
+// Wilson's 95% interval.
+function likely(share, trials) {
+  const z2 = 1.96 ** 2 / trials, middle = (share + z2 / 2) / (1 + z2);
+  const reach = Math.sqrt(z2 * share * (1 - share) + z2 ** 2 / 4) / (1 + z2);
+  return `${Math.round(100 * (middle - reach))}% to ${Math.round(100 * (middle + reach))}%`;
+}
+
+function accuracy({ activity, labels }) {
+  if (!activity?.live) return labels > 0 && ["Not known: only labels of decisions drawn at random measure it."];
+  const { labels: drawn, accuracy: right, accepted, accepted_error: wrong } = activity.live;
+  return [sentences(
+    `${percent(right)} right on the latest ${count(drawn, "decision")} drawn at random and labelled (likely ${likely(right, drawn)}).`,
+    accepted && `Of the ${accepted} that the gate accepted, ${percent(wrong)} were wrong.`),
+  note("Each counts as it was answered when its label came, also by an earlier version.")];
 }
 
 function next({ key, full_profile: profile, samples, samples_needed: needed, frozen }) {
@@ -56,8 +89,11 @@ function next({ key, full_profile: profile, samples, samples_needed: needed, fro
     steps.push([`${more} (${has} of ${wants} so far) ${purpose}.`,
       element("progress", { max: wants, value: has, ariaLabel: "Progress" })]);
   }
-  if (!fit.temperature) steps.push(["At least 30 labelled states, to calibrate it: ", command("calibrate")]);
-  else if (!fit.error_gate && !fit.miss_gate) {
+  const ways = [command("calibrate"), " or ", command("feedback")];
+  if (!fit.temperature) steps.push(["Labels. From 30 they calibrate it, and a few hundred train a better answer: ", ...ways]);
+  else if (profile.aims && !fit.error_gate && !fit.miss_gate) {
+    steps.push(["Labels of decisions drawn at random, to certify its gate: ", command("feedback --sampled")]);
+  } else if (!fit.error_gate && !fit.miss_gate) {
     steps.push(["Some hundreds of labels, to accept only sure answers: ", command("calibrate --max-error 0.1")]);
   }
   return steps.length ? steps.map((parts) => element("p", {}, ...parts)) : ["Nothing."];
@@ -75,7 +111,7 @@ async function versions(key) {
   const items = history.versions.map(({ version, current, published_at: at, profile, error }) =>
     element("li", {}, element("strong", {}, `Version ${version}${current ? " (current)" : ""}`),
       at && `, ${new Date(1000 * at).toLocaleString()}`,
-      profile && `, by ${profile.published_by === "person" ? "a person" : "traffic"}`,
+      profile && `, by ${profile.published_by.replace("person", "a person")}`,
       (error ?? profile.change) && `: ${error ?? profile.change}`,
       profile && note(sentences(way(profile.question, profile), labelsTaught(profile)))));
   return [element("ul", {}, ...items),
@@ -83,9 +119,9 @@ async function versions(key) {
 }
 
 function badges({ stage, full_profile: profile, frozen, served }) {
-  const names = [
+  const names = served === false ? ["not in use"] : [
     { certified: "certified", revoked: "suspended", unreadable: "unreadable" }[stage],
-    servedFit(profile).temperature && "labelled", frozen && "frozen", served === false && "not in use",
+    servedFit(profile).temperature && "labelled", profile?.reference.head && "head", frozen && "frozen",
   ];
   return names.filter(Boolean).map((name) => element("span", { className: `badge ${name}` }, name));
 }
@@ -97,11 +133,13 @@ function card(entry) {
   if (!question) return element("article", {}, ...top);
   const options = optionsOf(question), hidden = options.length - MOST_OPTIONS;
   const rows = {
-    [TYPES[question.type]]: [options.slice(0, MOST_OPTIONS).join(" · "),
+    Type: [question.type === "noul" ? TYPES.noul : `${TYPES[question.type]}: ${options.slice(0, MOST_OPTIONS).join(" · ")}`,
       hidden > 0 && folded(`and ${hidden} more`, () => [options.slice(MOST_OPTIONS).join(" · ")])],
     Now: [served === false ? "This was learned for another model or other settings, and is not applied."
       : sentences(way(question, profile), labelsTaught(profile)),
     entry.stage === "revoked" && profile.change && note(`Last change: ${profile.change}.`)],
+    Accuracy: accuracy(entry),
+    Labels: entry.labels && [`${entry.labels.toLocaleString("en")} kept.`, activity?.refit && ` Last fit: ${activity.refit}.`],
     Next: served !== false && next(entry),
     Traffic: activity?.decisions && [traffic(activity)],
     Versions: [version ? folded(`Version ${version} and its history`, () => versions(key)) : "None yet."],

@@ -25,7 +25,7 @@ function records(given) {
 
 function fields({ description, properties, required = [] }) {
   const items = Object.entries(properties).map(([name, schema]) =>
-    element("li", {}, element("code", {}, name), required.includes(name) ? ": " : " (optional): ", typeName(schema),
+    element("li", {}, element("code", {}, name), required.includes(name) || "const" in schema ? ": " : " (optional): ", typeName(schema),
       ...records(schema)));
   return [description && note(description), element("ul", {}, ...items)];
 }
