@@ -1,13 +1,23 @@
 """The cluster's own cost and behaviour, on real Ray Serve over loopback. The engine is simulated.
 
-python -m benchmarks.routing TRACE.npz [overhead] [baselines] [scaling] [overload]
+python -m benchmarks.routing TRACE.npz [baselines] [scaling] [overload] [priorities]
 """
 
 import asyncio
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+from anyjev_core.canonical import canonical
 from anyjev_core.trace import Trace
+from anyjev_deployments.routing.cost import cost_of
+from anyjev_deployments.shards import Shard
 from benchmarks.common import parser_of, report
 from benchmarks.load import drive, processes
 from benchmarks.serving import local_cluster
@@ -34,15 +44,8 @@ class Bench:
         return drive(self.cluster.url, self.trace.question.model_dump(), seconds or self.seconds, **load)
 
 
-def overhead(bench):
-    """An engine that costs nothing, and 64 callers."""
-    with bench.application():
-        report("certified", bench.drive(callers=64))
-        report("full read", bench.drive(callers=64, rotations="all"))
-
-
 def baselines(bench):
-    """Serve without us, under the same load and with the same settings."""
+    """Serve without us, under the load of `benchmarks.overhead` and with the same settings."""
     from ray import serve
 
     options = {"max_ongoing_requests": 10_000, "logging_config": QUIET, "ray_actor_options": {"num_cpus": 0}}
@@ -100,8 +103,47 @@ def overload(bench):
             report("5 times the peak", figures | {"router MB": router.memory_info().rss >> 20})
 
 
+def priorities(bench: Bench) -> None:
+    """Live calls that take a tenth of the engine, alone and then beside `anyjev-cluster decide` on an endless file."""
+    cluster, step_s, shard_s = bench.cluster, 0.005, 0.005
+    (questions := cluster.folder / "questions.json").write_text(json.dumps({"q": bench.trace.question.model_dump()}))
+    states = cluster.states_file(map(str, np.random.default_rng(0).permutation(100_000)))
+    job = [sys.executable, "-m", "anyjev_cluster", "decide", "--questions", questions, states, "--url", cluster.url]
+    cost = cost_of(Shard("0", canonical(bench.trace.question), 0))
+    shards_a_step = 32
+    whole_step_s = step_s + shards_a_step * shard_s
+
+    def share_of_engine(meanwhile: Callable[[], object]) -> dict[str, str]:
+        before, started = cluster.total("shards"), time.monotonic()
+        meanwhile()
+        rate = (cluster.total("shards") - before) / (time.monotonic() - started)
+        return {"of the engine's best rate": f"{rate * whole_step_s / shards_a_step:.0%}"}
+
+    def live(name: str) -> None:
+        figures = {}
+        share = share_of_engine(lambda: figures.update(bench.drive(rate=5)))
+        report(name, figures | share)
+
+    batch_tokens = shards_a_step * (cost.prefix_tokens + cost.own_tokens)
+    with bench.application(step_s=step_s, shard_s=shard_s, batch_tokens=batch_tokens):
+        report("a whole engine step", {"s": whole_step_s})
+        live("live calls alone")
+        time.sleep(5)
+        with subprocess.Popen([*job, "-o", cluster.folder / "answers.jsonl"], stdout=sys.stderr) as process:
+            try:
+                before = cluster.total("shards")
+                while cluster.total("shards") < before + 10 * shards_a_step and process.poll() is None:
+                    time.sleep(0.2)
+                report("the job alone", share_of_engine(lambda: time.sleep(bench.seconds)))
+                live("live calls beside the job")
+                if process.poll() is not None:
+                    sys.exit("the job ended too soon")
+            finally:
+                process.terminate()
+
+
 def main():
-    scenarios = {scenario.__name__: scenario for scenario in (overhead, baselines, scaling, overload)}
+    scenarios = {scenario.__name__: scenario for scenario in (baselines, scaling, overload, priorities)}
     parser = parser_of(__doc__)
     parser.add_argument("trace", type=Path)
     parser.add_argument("scenarios", nargs="*", default=list(scenarios))

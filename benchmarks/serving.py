@@ -20,7 +20,7 @@ from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local
 from anyjev_core import DecideResponse
 
-BATCH_STATES, _BATCH_CALLS = 64, 8
+BATCH_STATES, BATCH_CALLS = 64, 4
 _NEVER_FULL = {"queued_steps": 100_000}  # A benchmark's callers wait, and are not refused.
 
 
@@ -92,7 +92,7 @@ class Cluster:
                 results, seconds = json.load(reply)["results"], time.monotonic() - asked
             return [(DecideResponse.model_validate(result), seconds) for result in results]
 
-        with ThreadPoolExecutor(_BATCH_CALLS) as callers:
+        with ThreadPoolExecutor(BATCH_CALLS) as callers:
             pairs = [pair for pairs in callers.map(call, range(0, len(states), BATCH_STATES)) for pair in pairs]
         return [response for response, _ in pairs], [seconds for _, seconds in pairs]
 

@@ -32,7 +32,8 @@ ROWS = {
         Row("full-read", "all"),
         Row("one-read", 1),
         Row("certified"),
-        Row("options-first", layout="options-first"),
+        Row("batches", in_batches=True),
+        Row("options-first", layout="options-first", in_batches=True),
         Row("long-states", long=True),
         Row("fp8", fp8=True),
     )

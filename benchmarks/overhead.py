@@ -1,9 +1,9 @@
-"""Certified single calls on an engine that costs nothing, in several environments at once.
+"""Certified decisions on an engine that costs nothing: single calls and batches, in several environments at once.
 
-    python -m benchmarks.single_calls TRACE.npz "PYTHONPATH=OLD:OLD/deployments:OLD/cluster" "" "NAME=1 OTHER=0"
+    python -m benchmarks.overhead TRACE.npz ["PYTHONPATH=OLD:OLD/deployments:OLD/cluster" "" "NAME=1 OTHER=0" ...]
 
 Each gets an `anyjev-cluster serve` of its own. They take the load in short turns, so that a machine whose speed
-drifts treats them alike. The ratio is to the first.
+drifts treats them alike. A ratio is to the first row.
 """
 
 import json
@@ -14,7 +14,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 
@@ -23,8 +25,9 @@ from anyjev_core.trace import Trace
 from benchmarks.common import parser_of, report
 from benchmarks.load import drive
 from benchmarks.routing import REPLAY
-from benchmarks.serving import wait_for
+from benchmarks.serving import BATCH_CALLS, BATCH_STATES, wait_for
 
+_TURN_S = 4
 _SHOWN = ("a second", "p50 s", "p99 s", "rotations", "proxy CPU ms", "router CPU ms", "replicas CPU ms")
 
 
@@ -49,25 +52,33 @@ def served(trace: Path, variables: str) -> Iterator[tuple[str, int]]:
                 server.terminate()
 
 
+def takes_batches(url: str) -> bool:
+    with urlopen(f"{url}/openapi.json") as reply:
+        return "/v1/batch" in json.load(reply)["paths"]
+
+
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("trace", type=Path)
-    parser.add_argument("environments", nargs="+")
-    parser.add_argument("--turns", type=int, default=6, help="of 2.5 s each")
-    parser.add_argument("--callers", type=int, default=64)
+    parser.add_argument("environments", nargs="*", default=[""])
+    parser.add_argument("--turns", type=int, default=5, help=f"of {_TURN_S} s each, after one that warms up")
     args = parser.parse_args()
-    question = Trace.load(args.trace).question.model_dump()
+    question, loads = Trace.load(args.trace).question.model_dump(), {}
     with ExitStack() as stack:
-        clusters = [stack.enter_context(served(args.trace.absolute(), variables)) for variables in args.environments]
-        _, *turns = (
-            [drive(url, question, 2, args.callers, root=root, warming_s=0.5) for url, root in clusters]
-            for _ in range(1 + args.turns)
-        )
-    for number, variables in enumerate(args.environments):
-        figures = {name: np.median([turn[number][name] for turn in turns]) for name in _SHOWN}
-        ratio = np.median([turn[number]["a second"] / turn[0]["a second"] for turn in turns])
-        statuses = {status for turn in turns for status in turn[number]["statuses"]}
-        report(variables[:42] or "as it is", {"ratio": ratio, **figures, "statuses": statuses})
+        for number, variables in enumerate(args.environments, 1):
+            url, root = stack.enter_context(served(args.trace.absolute(), variables))
+            load = partial(drive, url, question, _TURN_S, root=root, warming_s=0.5)
+            loads[f"environment {number}, single calls"] = partial(load, callers=64)
+            if takes_batches(url):
+                loads[f"environment {number}, batches"] = partial(load, callers=BATCH_CALLS, batch=BATCH_STATES)
+        _, *turns = ([load() for load in loads.values()] for _ in range(1 + args.turns))
+    for row, name in enumerate(loads):
+        # Means, since batches end together and so fall unevenly into turns.
+        figures = {figure: np.mean([turn[row][figure] for turn in turns]) for figure in _SHOWN}
+        rates = [round(turn[row]["a second"]) for turn in turns]
+        ratio = figures["a second"] / np.mean([turn[0]["a second"] for turn in turns])
+        statuses = {status for turn in turns for status in turn[row]["statuses"]}
+        report(name, {"ratio": ratio, **figures, "by turn": rates, "statuses": statuses})
 
 
 if __name__ == "__main__":
