@@ -66,8 +66,13 @@ class Reading:
     def with_logprobs(self, logprobs: Floats) -> "Reading":
         return Reading(logprobs, self.prompt_tokens, self.state_tokens, self.computed_tokens)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Reading, (self.logprobs, self.prompt_tokens, self.state_tokens, self.computed_tokens)
+    def __reduce__(self) -> tuple[object, ...]:  # Bytes pickle several times faster than a small array.
+        values = np.asarray(self.logprobs, dtype=np.float32).tobytes()
+        return _arrived_reading, (values, self.prompt_tokens, self.state_tokens, self.computed_tokens)
+
+
+def _arrived_reading(values: bytes, *tokens: int) -> Reading:
+    return Reading(np.frombuffer(values, dtype=np.float32), *tokens)
 
 
 Outcome = Reading | AnyJevError

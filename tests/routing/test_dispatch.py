@@ -56,8 +56,8 @@ async def test_a_short_request_passes_long_ones_and_recording(start_router):
     await waiting
     calls = states_by_call(router.reader.engines[0])
     assert calls.index({"short"}) <= already + 3
-    recorded = [index for index, states in enumerate(calls) if min(states).startswith("record")]
-    assert 1 <= sum(index < 30 for index in recorded) <= 10, "batch work neither starves nor is starved"
+    is_batch = [min(states).startswith("record") for states in calls]
+    assert 1 <= sum(is_batch[is_batch.index(False) :][:30]) <= 10, "batch work neither starves nor is starved"
 
 
 async def test_a_dead_replicas_shards_are_read_elsewhere(start_router, monkeypatch):

@@ -13,10 +13,11 @@ from functools import partial
 from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, UnavailableError
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.messages import Priority
-from anyjev_core.readout import usable
 from anyjev_deployments.routing.backlog import Backlog, Ticket
 from anyjev_deployments.routing.cost import costs_of_rotations, distinct_prefix_tokens
+from anyjev_deployments.routing.lull import call_in_a_lull
 from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
+from anyjev_deployments.routing.replies import checked
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave
 
@@ -122,10 +123,11 @@ class Dispatcher:
         return running or [ANY_REPLICA]
 
     def _flush_soon(self) -> None:
-        # Not a timer: everything that is submitted in this turn of the loop goes together, at once.
         if not self._flush_due:
             self._flush_due = True
-            asyncio.get_running_loop().call_soon(self._flush)
+            # A small call waits while the router has other work, which may add to it.
+            small = (self._card.batch_tokens if self._card else 1) * _SMALL_CALL
+            call_in_a_lull(self._flush, lambda: 0 < self._live.tokens + self._batch.tokens < small)
 
     def _tokens(self, replica: str, priority: Priority) -> int:
         return sum(call.tokens for call in self._calls.get(replica, ()) if call.priority == priority)
@@ -185,7 +187,7 @@ class Dispatcher:
         outcomes: Sequence[Outcome | None]
         try:
             reply = await self.reader.read(call.replica, self._wave(call))
-            pairs = zip(call.tickets, reply.outcomes, strict=True)
+            pairs = zip(call.tickets, checked([ticket.shard for ticket in call.tickets], reply.outcomes), strict=True)
             outcomes = [self._checked(ticket, outcome, reply.identity) for ticket, outcome in pairs]
             readings = [outcome for outcome in reply.outcomes if isinstance(outcome, Reading)]
             self._count("tokens_computed", sum(reading.computed_tokens for reading in readings))
@@ -231,7 +233,4 @@ class Dispatcher:
                 "the replicas run different revisions or precisions of the model; try again, and pin "
                 "`revision` and `dtype` in the config"
             )
-        try:
-            return outcome.with_logprobs(usable(outcome.logprobs, (len(ticket.shard.question.options),)))
-        except EngineError as error:
-            return error
+        return outcome
