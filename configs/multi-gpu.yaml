@@ -9,6 +9,9 @@ applications:
     args:
       require_keys: true
       router_autoscaling: {min: 2, max: 16}
+      encoder:
+        model: sentence-transformers/all-MiniLM-L6-v2
+        autoscaling: {min: 1, max: 4}
       models:
         - model: Qwen/Qwen2.5-7B-Instruct
           engine: vllm

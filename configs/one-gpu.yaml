@@ -7,6 +7,8 @@ applications:
     route_prefix: /
     import_path: anyjev_deployments:build
     args:
+      encoder:
+        model: sentence-transformers/all-MiniLM-L6-v2
       models:
         - model: Qwen/Qwen2.5-7B-Instruct
           engine: vllm

@@ -99,7 +99,7 @@ spec:
         minReplicas: 1
         maxReplicas: 1
         rayStartParams:
-          resources: '"{\"anyjev-replica\": 1}"'
+          resources: '"{\"anyjev-replica\": 1, \"anyjev-encoder\": 4}"'
         template:
           metadata:
             labels: {anyjev/part: ray}
