@@ -1,7 +1,7 @@
 """From a trace to a profile."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from anyjev_core.gates import ErrorGate, Flags, GateTest
 from anyjev_core.head_fitting import HEAD_LABELS, with_head
 from anyjev_core.heads import Recipe
 from anyjev_core.label_fitting import Way, shortcut_ways, with_ways
+from anyjev_core.labels import Carried, label_weights
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Aims, LabelFit, Learning
-from anyjev_core.readout import Ints
-from anyjev_core.samples import FIT_STATES, Parts, split
+from anyjev_core.readout import Floats
+from anyjev_core.samples import FIT_STATES, Counted, Parts, split
 from anyjev_core.stages import walk
 from anyjev_core.stopping import DEFAULT_RULE, Rule
 from anyjev_core.temperature import ALPHA_LABELS, TEMPERATURE_LABELS, choose_alpha, fit_temperature
@@ -62,18 +63,6 @@ class Goals:
 
     def trials_needed(self, rate: float) -> int:
         return trials_needed(rate, self.own_delta)
-
-
-class Carried(NamedTuple):
-    """Labelled states from the store, perhaps of an earlier wording. They train a head, and certify nothing."""
-
-    trace: Trace
-    choices: Ints
-    """[states]: what the zero-shot read then chose, or `UNLABELLED`."""
-
-    def besides(self, trace: Trace) -> "Carried":
-        new = ~np.isin(self.trace.state_digests, trace.state_digests[trace.labelled])
-        return Carried(self.trace.where(new), self.choices[new])
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,14 +125,23 @@ def _plain(trace: Trace, goals: Goals, current: Profile | None, fair: Flags | No
 def _headed(trace: Trace, goals: Goals, fair: Flags | None, recipe: Recipe, carried: Carried | None) -> Calibration:
     """The head's shortcut is left to traffic: the rows that trained it are no test, and the rest no fair sample."""
     states = split(trace, None, goals.gated, fair).not_gating
-    lessons = states.where(states.labelled)
-    lessons = lessons.joined(carried.besides(trace).trace) if carried else lessons
+    lessons, weights = lessons_of(states, carried and carried.besides(trace))
     everything = lessons.joined(trace)
-    teaching = np.arange(len(everything)) < len(lessons)
-    profile, scored = with_head(zero_shot(states, goals), everything, teaching, recipe, goals.epsilon)
-    parts = replace(split(scored.where(~teaching), None, goals.gated, fair), heads_tried=True)
-    parts = replace(parts, fitting=states.where(states.is_whole))
+    teaching, weights = np.arange(len(everything)) < len(lessons), np.append(weights, np.ones(len(trace)))
+    profile, scored = with_head(zero_shot(states, goals), everything, teaching, recipe, goals.epsilon, weights)
+    parts = split(scored.where(~teaching), None, goals.gated, fair)
+    # A row that repeats a taught state is tested as it will be served: by the head that has seen it.
+    gating = Counted(parts.gating.trace.under(profile), parts.gating.counts)
+    parts = replace(parts, fitting=states.where(states.is_whole), gating=gating, heads_tried=True)
     return with_labels(Calibration(profile, parts), replace(goals, share=1))
+
+
+def lessons_of(states: Trace, carried: Carried | None) -> tuple[Trace, Floats]:
+    """The labelled states and then the carried ones, with how much each counts."""
+    own = states.where(states.labelled)
+    if carried is None:
+        return own, np.ones(len(own))
+    return own.joined(carried.trace), np.append(np.ones(len(own)), label_weights(carried.notes))
 
 
 def zero_shot(states: Trace, goals: Goals, tuned: bool = True) -> Profile:

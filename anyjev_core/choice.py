@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from anyjev_core.calibration import Carried, Goals, zero_shot
+from anyjev_core.calibration import Goals, lessons_of, zero_shot
 from anyjev_core.gates import Flags
 from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes
 from anyjev_core.heads import Recipe
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
+from anyjev_core.labels import Carried
 from anyjev_core.readout import Floats, Ints
 from anyjev_core.samples import split
 from anyjev_core.trace import UNLABELLED, Trace
@@ -72,14 +73,14 @@ def choose(
     """The candidates, cheapest first, of which one is chosen. Each trace holds the same rows, and the first is in the
     usual layout. No label that would test a head's gate has a say in whether there is a head."""
     usual, *others = traces.values()
-    lessons, rival = _lessons(usual, goals, fair, carried)
+    lessons, weights, rival = _lessons(usual, goals, fair, carried)
     known = ~np.isnan(rival)
-    plain = _candidate(usual, None, rival[known])
+    plain = _candidate(usual, None, rival[known], weights[known])
     heads = []
     if known.sum() >= HEAD_LABELS and goals.tries_heads(usual):
-        heads = _heads(usual, lessons, rival)
+        heads = _heads(usual, lessons, weights, rival)
         for trace in others:
-            heads += _heads(trace, _lessons(trace, goals, fair, carried)[0], rival, only_reading=True)
+            heads += _heads(trace, _lessons(trace, goals, fair, carried)[0], weights, rival, only_reading=True)
     if better := [head for head in heads if head.verdict == "costs more"]:
         least = max(head.accuracy for head in better) - (goals.margin or HEAD_MARGIN)
         heads = [replace(h, verdict="less accurate") if h in better and h.accuracy < least else h for h in heads]
@@ -93,31 +94,32 @@ def choose(
     return [replace(candidate, verdict="chosen") if candidate is first else candidate for candidate in found]
 
 
-def _lessons(trace: Trace, goals: Goals, fair: Flags | None, carried: Carried | None) -> tuple[Trace, Floats]:
-    """The labelled states that may teach, and whether the zero-shot read is right about each, or NaN."""
-    states = split(trace, None, goals.gated, fair).not_gating
-    lessons, choices = states.where(states.labelled), np.full(states.labelled.sum(), UNLABELLED)
-    if (whole := lessons.is_whole).any():
+def _lessons(trace: Trace, goals: Goals, fair: Flags | None, carried: Carried | None) -> tuple[Trace, Floats, Floats]:
+    """The labelled states that may teach, their weights, and whether the zero-shot read is right about each, or NaN."""
+    states, carried = split(trace, None, goals.gated, fair).not_gating, carried and carried.besides(trace)
+    own, choices = states.where(states.labelled), np.full(states.labelled.sum(), UNLABELLED)
+    if (whole := own.is_whole).any():
         plan = zero_shot(states, goals).fixed_plan()
-        choices[whole] = plan.replay(lessons.where(whole).readings)[0].argmax(axis=-1)
-    if carried:
-        new = carried.besides(trace)
-        lessons, choices = lessons.joined(new.trace), np.concatenate([choices, new.choices])
-    return lessons, np.where(choices == UNLABELLED, np.nan, choices == lessons.labels)
+        choices[whole] = plan.replay(own.where(whole).readings)[0].argmax(axis=-1)
+    lessons, weights = lessons_of(states, carried)
+    choices = np.append(choices, carried.choices) if carried else choices
+    return lessons, weights, np.where(choices == UNLABELLED, np.nan, choices == lessons.labels)
 
 
-def _heads(trace: Trace, lessons: Trace, rival: Floats, only_reading: bool = False) -> list[Candidate]:
+def _heads(trace: Trace, lessons: Trace, weights: Floats, rival: Floats, only_reading: bool = False) -> list[Candidate]:
     wanted = [recipe for recipe in recipes(lessons) if recipe.rotations or not only_reading]
     common = np.all([lessons.has(recipe) for recipe in wanted], axis=0)
-    if not wanted or (paired := common & ~np.isnan(rival)).sum() < HEAD_LABELS:
+    # Reported mistakes alone would make any head look better.
+    if not wanted or (weights[paired := common & ~np.isnan(rival)] == 1).sum() < HEAD_LABELS:
         return []
     risk = unseen_risk(lessons.labels, len(lessons.options)) * float(rival[paired].mean())
     found = []
     for recipe in wanted:
-        right = held_out_scores(lessons, recipe).argmax(axis=-1) == lessons.labels
-        worst = worst_change(right[paired], rival[paired] > 0, HEAD_DOUBT) - risk
+        right = held_out_scores(lessons, recipe, weights).argmax(axis=-1) == lessons.labels
+        worst = worst_change(right[paired], rival[paired] > 0, HEAD_DOUBT, weights[paired]) - risk
         verdict: Verdict = "costs more" if worst > 0 else "not shown to be better"
-        found.append(replace(_candidate(trace, recipe, right[common]), worst_change=worst, verdict=verdict))
+        candidate = _candidate(trace, recipe, right[common], weights[common])
+        found.append(replace(candidate, worst_change=worst, verdict=verdict))
     return found
 
 
@@ -135,8 +137,9 @@ def _layouts(traces: Sequence[Trace], goals: Goals) -> list[Candidate]:
     return found
 
 
-def _candidate(trace: Trace, recipe: Recipe | None, right: Flags | Floats) -> Candidate:
+def _candidate(trace: Trace, recipe: Recipe | None, right: Flags | Floats, weights: Floats | None = None) -> Candidate:
     rotations, tokens = recipe.rotations if recipe else len(trace.rotations), None
     if trace.computed_tokens is not None and (read := trace.has(Recipe(False, rotations))).any():
         tokens = float(np.median(trace.computed_tokens[read, :rotations].sum(axis=1)))
-    return Candidate(trace.layout, recipe, float(right.mean()) if len(right) else np.nan, len(right), rotations, tokens)
+    accuracy = float(np.average(right, weights=weights)) if len(right) else np.nan
+    return Candidate(trace.layout, recipe, accuracy, len(right), rotations, tokens)

@@ -34,7 +34,10 @@ def recipes(trace: Trace) -> Iterator[Recipe]:
 
 
 def fit_head(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> Head:
-    """`lessons` are labelled, and hold what the recipe reads. `weights` says how much each counts."""
+    """`lessons` are labelled, and hold what the recipe reads.
+
+    `weights` keep a pile of mistakes from teaching that the model is always wrong. The encoder alone needs none.
+    """
     from scipy.optimize import minimize  # Slow to import, and a client never needs it.
 
     count, options, embedded = len(lessons), len(lessons.options), lessons.embedded if recipe.encoder else None
@@ -56,7 +59,10 @@ def fit_head(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> H
             found[-1][start : start + len(to_guide)] = to_guide / _spread(values @ to_guide)
         start += values.shape[1]
     guides = np.reshape(found, (len(found), len(spreads) * options))
-    targets, weights = np.eye(options)[lessons.labels], np.ones(count) if weights is None else weights
+    targets, weights = (
+        np.eye(options)[lessons.labels],
+        np.ones(count) if weights is None or not recipe.rotations else weights,
+    )
     # An option without a label keeps its guides' scores. Otherwise it would learn only to lose.
     own_spreads = (spreads * targets.any(axis=0)).ravel()
 
@@ -116,7 +122,7 @@ def with_head(
     heads, scores = {}, {}
     for name, own in wanted.items():
         rows = np.flatnonzero(teaching & trace.has(own))
-        lessons, counts = trace.rows(rows), None if weights is None or not own.rotations else weights[rows]
+        lessons, counts = trace.rows(rows), None if weights is None else weights[rows]
         head = fit_head(lessons, own, counts)
         if own.encoder and trace.embedded:
             head = head.model_copy(update={"most_tokens": int(trace.embedded.tokens.max())})

@@ -2,31 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from anyjev_core.calibration import Carried
 from anyjev_core.canonical import CanonicalQuestion, canonical
 from anyjev_core.heads import EncoderIdentity, Recipe
 from anyjev_core.identity import Layout
 from anyjev_core.matrices import Matrix
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Part, basis_of, temperature_of
-from anyjev_core.readout import probabilities
+from anyjev_core.readout import Floats, Ints, probabilities
 from anyjev_core.trace import UNLABELLED, Trace
+
+_MOSTLY_MISTAKES, _THEN_ACCURACY = 0.4, 0.9
 
 
 class Note(Part):
     format: Literal[1] = 1
     label: int = Field(ge=0)
-    origin: Literal["feedback", "file"] = "file"
+    origin: Literal["file", "correction", "sampled"] = "file"
     choice: int | None = None
     """How the question answered the state when its label came by feedback, as are the next three."""
     accept: bool | None = None
     flag: bool | None = None
     gates: str | None = None
+
+    @property
+    def is_reported_mistake(self) -> bool:
+        return self.origin == "correction" and self.choice not in (None, self.label)
+
+    def carried(self) -> "Note":
+        """Apart from the traffic that it came with, a label certifies nothing, and a correction stays one."""
+        return (
+            Note(label=self.label, origin="correction", choice=self.choice)
+            if self.origin == "correction"
+            else Note(label=self.label)
+        )
+
+
+class Draw(NamedTuple):
+    """A sampled label. It stays as it came, whatever labels its state gets later."""
+
+    state: str
+    note: Note
 
 
 class Features(Part):
@@ -61,6 +81,30 @@ class Label(Part):
         )
 
 
+class Carried(NamedTuple):
+    """Labelled states from the store, perhaps of an earlier wording. They train a head, and certify nothing."""
+
+    trace: Trace
+    choices: Ints
+    """[states]: what the zero-shot read then chose, or `UNLABELLED`."""
+    notes: Sequence[Note]
+
+    def besides(self, trace: Trace) -> "Carried":
+        new = np.flatnonzero(~np.isin(self.trace.state_digests, trace.state_digests[trace.labelled]))
+        return Carried(self.trace.rows(new), self.choices[new], [self.notes[row] for row in new])
+
+
+def label_weights(notes: Sequence[Note]) -> Floats:
+    """People report mistakes more readily than right answers, by a factor that nobody knows.
+
+    It is taken to be two. Where most corrections are mistakes, the question is taken to be right nine times in ten.
+    """
+    mistakes = np.array([note.is_reported_mistake for note in notes], dtype=bool)
+    right = 1 - mistakes.sum() / max(1, sum(note.origin == "correction" for note in notes))
+    weight = 0.5 if right >= _MOSTLY_MISTAKES else right / (1 - right) * (1 - _THEN_ACCURACY) / _THEN_ACCURACY
+    return np.where(mistakes, max(weight, 0.01), 1.0)
+
+
 def option_index(question: CanonicalQuestion, label: bool | int | str) -> int | None:
     """An option's key in an answer's `probabilities`, or a level's text where that cannot be taken for a key."""
     name = str(label).lower() if isinstance(label, bool) else str(label)
@@ -88,10 +132,10 @@ def labels_of(trace: Trace) -> list[Label]:
     return found
 
 
-def fed_back(trace: Trace, profile: Profile | None) -> Label:
+def fed_back(trace: Trace, profile: Profile | None, sampled: bool) -> Label:
     """The label of a trace's one state, with the answer that the question now gives."""
     (label,) = labels_of(trace)
-    note, embedded = label.note.but(origin="feedback"), trace.embedded
+    note, embedded = label.note.but(origin="sampled" if sampled else "correction"), trace.embedded
     if profile is None:
         return label.but(note=note.but(choice=int(trace.logprobs[0].mean(axis=0).argmax())))
     for head in profile.heads.values():
@@ -146,4 +190,8 @@ def carried_over(
     trace = trace_of(labels, like, with_reads=is_same)
     trace = replace(trace, labels=places[trace.labels])
     usable = trace.has(Recipe(True, 0)) | trace.has(Recipe(False, 1))
-    return Carried(trace.where(usable), choices[usable])
+    notes = [
+        note.but(label=int(places[note.label]), choice=None if note.choice is None else int(places[note.choice]))
+        for note in (label.note.carried() for label in labels)
+    ]
+    return Carried(trace.where(usable), choices[usable], [notes[row] for row in np.flatnonzero(usable)])

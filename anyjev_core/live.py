@@ -2,19 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from anyjev_core.answers import Record
 from anyjev_core.drift import ALARM, NO_SUMS, evidence, weigh
-from anyjev_core.labels import Note, gates_name
+from anyjev_core.labels import Draw, gates_name
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Aims, LabelFit
 
-Drawn = tuple[Note, int]
-"""A label, and how often its state was drawn at random."""
-
 _LATEST = 1000
-_MOST_DRAWS = 50
 
 
 class Live(Record):
@@ -26,17 +20,16 @@ class Live(Record):
     accepted_error: float | None
 
 
-def live_figures(drawn: Sequence[Drawn]) -> Live | None:
-    rows = [(n, n * (note.choice != note.label), bool(note.accept)) for note, n in drawn if note.choice is not None]
-    if not rows:
+def live_figures(draws: Sequence[Draw]) -> Live | None:
+    notes = [draw.note for draw in draws if draw.note.choice is not None][-_LATEST:]
+    errors = [note.choice != note.label for note in notes if note.accept]
+    if not notes:
         return None
-    counts, wrong, passed = np.array(rows[-_LATEST:]).T
-    accepted = int(counts @ passed)
     return Live(
-        labels=counts.sum(),
-        accuracy=1 - wrong.sum() / counts.sum(),
-        accepted=accepted,
-        accepted_error=wrong @ passed / accepted if accepted else None,
+        labels=len(notes),
+        accuracy=sum(note.choice == note.label for note in notes) / len(notes),
+        accepted=len(errors),
+        accepted_error=sum(errors) / len(errors) if errors else None,
     )
 
 
@@ -49,12 +42,12 @@ def aims_of(profile: Profile) -> Aims | None:
     return Aims(max_error=error and error.max_error, max_miss=miss and miss.max_miss, delta=gate.delta)
 
 
-def without_refuted(profile: Profile, drawn: Sequence[Drawn]) -> Profile | None:
+def without_refuted(profile: Profile, draws: Sequence[Draw]) -> Profile | None:
     """The profile without a gate that these labels refute, by the test that audits use. None if they refute none."""
     name, fit = gates_name(profile), profile.reference.label_fit or profile.served_fit
-    own = [(note, count) for note, count in drawn if note.gates == name]
-    errors = [(note.choice != note.label, count) for note, count in own if note.accept]
-    misses = [(not note.flag, count) for note, count in own if note.label == 1]
+    own = [draw for draw in draws if draw.note.gates == name]
+    errors = [(state, note.choice != note.label) for state, note in own if note.accept]
+    misses = [(state, not note.flag) for state, note in own if note.label == 1]
     if fit and fit.error_gate and _refute(errors, fit.error_gate.max_error):
         gate, cases, what = "error_gate", errors, "the gate: {} of {} accepted answers were wrong"
     elif fit and fit.miss_gate and _refute(misses, fit.miss_gate.max_miss):
@@ -67,14 +60,14 @@ def without_refuted(profile: Profile, drawn: Sequence[Drawn]) -> Profile | None:
 
     rungs = [rung.but(label_fit=without(rung.label_fit)) for rung in profile.shortcut.rungs] if profile.shortcut else []
     changed = profile.with_fits(profile.reference.label_fit and without(profile.reference.label_fit), rungs)
-    change = "suspended " + what.format(sum(n for bad, n in cases if bad), sum(n for _, n in cases))
+    change = "suspended " + what.format(sum(bad for _, bad in cases), len(cases))
     return changed.but(aims=aims_of(profile), published_by="feedback", change=change)
 
 
-def _refute(cases: Iterable[tuple[bool, int]], rate: float) -> bool:
+def _refute(cases: Iterable[tuple[str, bool]], rate: float) -> bool:
     by_rows = by_states = NO_SUMS
-    for bad, count in cases:
-        by_states = weigh(by_states, bad, rate)
-        for _ in range(min(count, _MOST_DRAWS)):
-            by_rows = weigh(by_rows, bad, rate)
+    seen = set()
+    for state, bad in cases:
+        by_rows, by_states = weigh(by_rows, bad, rate), by_states if state in seen else weigh(by_states, bad, rate)
+        seen.add(state)
     return max(evidence(by_rows), evidence(by_states)) >= ALARM

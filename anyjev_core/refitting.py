@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from anyjev_core.calibration import Calibration, Goals, with_labels, zero_shot
 from anyjev_core.choice import HEAD_DOUBT, HEAD_MARGIN, unseen_risk, worst_change
 from anyjev_core.gates import Flags
 from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes, with_head
 from anyjev_core.heads import HEAD, Recipe
-from anyjev_core.labels import Label, gates_name, trace_of
+from anyjev_core.labels import Draw, Label, gates_name, label_weights, trace_of
 from anyjev_core.profile import Profile
 from anyjev_core.readout import Floats, Ints
 from anyjev_core.samples import Counted, Parts
@@ -19,7 +20,6 @@ from anyjev_core.temperature import TEMPERATURE_LABELS
 from anyjev_core.trace import UNLABELLED, Trace
 
 _FAIR_ENOUGH = 50
-_MOSTLY_MISTAKES, _THEN_ACCURACY = 0.4, 0.9
 
 
 class Outcome(NamedTuple):
@@ -27,34 +27,26 @@ class Outcome(NamedTuple):
     why: str
 
 
-def correction_weights(mistaken: Flags, corrections: Flags) -> Floats:
-    """People report mistakes more readily than right answers, by a factor that nobody knows.
-
-    It is taken to be two. Where most corrections are mistakes, the question is taken to be right nine times in ten.
-    """
-    right = float(np.mean(~mistaken[corrections])) if corrections.any() else 1.0
-    weight = 0.5 if right >= _MOSTLY_MISTAKES else right / (1 - right) * (1 - _THEN_ACCURACY) / _THEN_ACCURACY
-    return np.where(corrections & mistaken, max(weight, 0.01), 1.0)
-
-
 @dataclass(frozen=True, slots=True)
 class Lessons:
     labels: Sequence[Label]
     trace: Trace
-    draws: Ints
-    """How often each state was drawn at random."""
-    by_feedback: Flags
-    mistaken: Flags
+    origins: NDArray[np.str_]
+    drawn: Ints
+    """[draws, 2]: the row and the label of each sampled label that is to test a gate."""
 
     @classmethod
-    def of(cls, labels: Sequence[Label], draws: Sequence[int], like: Trace) -> "Lessons":
-        notes = [label.note for label in labels]
-        by_feedback = np.array([note.origin == "feedback" for note in notes])
-        mistaken = np.array([note.choice not in (None, note.label) for note in notes])
-        return cls(labels, trace_of(labels, like), np.array(draws), by_feedback, mistaken)
+    def of(cls, labels: Sequence[Label], gating: Sequence[Draw], like: Trace) -> "Lessons":
+        rows = {label.state: row for row, label in enumerate(labels)}
+        drawn = np.array([(rows[state], note.label) for state, note in gating if state in rows], dtype=np.intp)
+        origins = np.array([label.note.origin for label in labels])
+        return cls(labels, trace_of(labels, like), origins, drawn.reshape(-1, 2))
 
     def weights(self, rows: Flags) -> Floats:
-        return correction_weights(self.mistaken, rows & self.by_feedback & (self.draws == 0))
+        """Of these among themselves, and 1 for the others."""
+        weights = np.ones(len(rows))
+        weights[rows] = label_weights([self.labels[row].note for row in np.flatnonzero(rows)])
+        return weights
 
     def under(self, profile: Profile) -> tuple[Trace, Flags]:
         """With the profile's readings, and which states have them all and did not train it."""
@@ -67,12 +59,13 @@ class Lessons:
             for row, label in enumerate(self.labels):
                 if digest in label.features.scores:
                     scores[name][row] = label.features.scores[digest].array[0]
-        unseen = self.by_feedback & ~np.isin(trace.witnesses, profile.witnesses.split())
+        unseen = (self.origins != "file") & ~np.isin(trace.witnesses, profile.witnesses.split())
         return trace.with_scores(scores), unseen & ~np.isnan(sum(scores.values(), np.zeros(1))[:, 0])
 
 
-def refit(current: Profile | None, lessons: Lessons, goals: Goals, gating: Flags) -> Outcome:
-    """`gating` marks sampled labels, which train nothing. With any, the gates of `goals` are tried."""
+def refit(current: Profile | None, lessons: Lessons, goals: Goals) -> Outcome:
+    """The states of `lessons.drawn` train nothing. With any, the gates of `goals` are tried."""
+    gating = np.isin(np.arange(len(lessons.trace)), lessons.drawn[:, 0])
     base = current or zero_shot(lessons.trace.where(~gating), goals, tuned=False).but(shortcut=None)
     trace, held = lessons.under(base)
     has_gates = gates_name(base) is not None
@@ -96,14 +89,14 @@ def refit(current: Profile | None, lessons: Lessons, goals: Goals, gating: Flags
 def _better_head(
     base: Profile, lessons: Lessons, trace: Trace, held: Flags, goals: Goals, gating: Flags
 ) -> tuple[Profile | None, str]:
-    fair = held & (lessons.draws > 0)
+    fair = held & (lessons.origins == "sampled")
     testing = fair if fair.sum() >= _FAIR_ENOUGH else held
     if (recipe := _best_recipe(base, lessons, ~gating)) is None:
         return None, f"a head needs {HEAD_LABELS} labels"
     new, scored = with_head(base, lessons.trace, ~gating, recipe, goals.epsilon, lessons.weights(~gating))
     usable = ~np.isnan(sum(scored.scores.values(), np.zeros(1))[:, 0])
     testing = testing & usable
-    if (testing & ((lessons.draws > 0) | ~lessons.mistaken)).sum() < HEAD_LABELS:
+    if (lessons.weights(testing)[testing] == 1).sum() < HEAD_LABELS:
         return None, f"mistakes alone cannot show that a head is no worse; send {HEAD_LABELS} right or sampled answers"
     weights, labels = lessons.weights(testing)[testing], trace.labels[testing]
     was_right = base.plan().reference.replay(trace.where(testing).readings)[0].argmax(axis=-1) == labels
@@ -127,7 +120,7 @@ def _best_recipe(base: Profile, lessons: Lessons, teaching: Flags) -> Recipe | N
         return None
     accuracies = {}
     for recipe in wanted:
-        right = held_out_scores(trace, recipe, weights if recipe.rotations else None).argmax(axis=-1) == trace.labels
+        right = held_out_scores(trace, recipe, weights).argmax(axis=-1) == trace.labels
         accuracies[recipe] = float(np.average(right[common], weights=weights[common]))
     good = [recipe for recipe in wanted if accuracies[recipe] >= max(accuracies.values()) - HEAD_MARGIN]
     if (head := base.reference.head) and head.recipe in good:  # A cheaper one must then lose nothing.
@@ -137,12 +130,15 @@ def _best_recipe(base: Profile, lessons: Lessons, teaching: Flags) -> Recipe | N
 
 def _with_fits(profile: Profile, lessons: Lessons, trace: Trace, rows: Flags, goals: Goals, gating: Flags) -> Profile:
     # A pile of mistakes would teach the temperature that the question is never right.
-    labels = np.where(
-        lessons.weights(~gating).min() < 0.5, np.where(lessons.draws, trace.labels, UNLABELLED), trace.labels
+    hidden = (lessons.origins == "correction") & (lessons.weights(~gating).min() < 0.5)
+    others = np.flatnonzero(rows & ~gating)
+    rest = trace.rows(others, np.where(hidden, UNLABELLED, trace.labels)[others])
+    states, labels = lessons.drawn[rows[lessons.drawn[:, 0]]].T
+    tested, firsts = (
+        trace.rows(states, labels),
+        np.isin(np.arange(len(states)), np.unique(states, return_index=True)[1]),
     )
-    others, tested = np.flatnonzero(rows & ~gating), trace.where(rows & gating)
-    rest = trace.rows(others, labels[others])
-    sample = Counted(tested, np.array([lessons.draws[rows & gating], np.ones(len(tested), dtype=np.intp)]))
+    sample = Counted(tested, np.array([np.ones_like(firsts), firsts], dtype=np.intp))
     parts = Parts(rest, rest, sample, sample, rest, sample, tested, len(tested), heads_tried=True)
     if not len(tested):
         goals = replace(goals, max_error=None, max_miss=None)

@@ -5,10 +5,12 @@ import pytest
 from support.synthetic import saved, simulated_trace, with_embeddings
 
 from anyjev_core.calibration import Goals, calibrate
+from anyjev_core.canonical import canonical
 from anyjev_core.choice import choose, chosen
 from anyjev_core.errors import FormatError
 from anyjev_core.head_fitting import fit_head
 from anyjev_core.heads import Recipe
+from anyjev_core.labels import carried_over, fed_back
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import temperature_of
 from anyjev_core.questions import Score
@@ -85,6 +87,33 @@ def test_a_heads_gates_keep_their_promises():
         misses.append((served(profile, nouls)[nouls.labels == 1, 1] < profile.served_fit.miss_gate.threshold).mean())
     assert len(errors) >= 12 and np.mean(shares) > 0.4
     assert sum(np.array(errors) > 0.1) <= 2 and sum(np.array(misses) > 0.1) <= 2
+
+
+def test_a_repeated_state_with_mixed_labels_is_tested_as_the_head_will_serve_it():
+    trace, rng = with_embeddings(simulated_trace(3000, options=6, signal=1), 4, dimensions=64), np.random.default_rng(0)
+    trace.embedded.vectors[0] = np.eye(64)[-1]
+
+    def drawn(rows):
+        rows[: len(rows) // 5] = 0
+        return trace.rows(rows, np.where(rows == 0, rng.integers(6, size=len(rows)), trace.labels[rows]))
+
+    test = drawn(np.arange(1500, 3000))
+    for _ in range(3):
+        train = drawn(rng.permutation(1500)[:800])
+        profile = calibrate(train, Goals(heads=True, max_error=0.1), recipe=Recipe(True, 0)).profile
+        answers, gate = served(profile, test), profile.served_fit.error_gate
+        accepted = answers.max(axis=-1) >= (gate.threshold if gate else 2)
+        assert (answers.argmax(axis=-1) != test.labels)[accepted].sum() <= 0.1 * accepted.sum()
+
+
+@pytest.mark.parametrize("confirmations", [0, 12])
+def test_carried_mistakes_do_not_make_a_contrary_head_look_better(confirmations):
+    trace = simulated_trace(1000, signal=2, yes_share=0.5)
+    right = trace.logprobs.mean(axis=1).argmax(axis=-1) == trace.labels
+    rows = [*np.flatnonzero(~right)[:60], *np.flatnonzero(right)[:confirmations]]
+    labels, like = [fed_back(trace.rows([row]), None, sampled=False) for row in rows], trace.rows(np.arange(0))
+    carried = carried_over(labels, canonical(trace.question), None, like, is_same=True)
+    assert chosen(choose({like.layout: like}, Goals(heads=True), None, carried)).recipe is None
 
 
 def test_a_file_without_labels_keeps_the_head_unless_heads_are_refused():

@@ -14,6 +14,7 @@ from support.traffic import false_claims, only_entry, publish, send
 from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import InvalidRequestError, UnavailableError
 from anyjev_core.heads import Recipe
+from anyjev_core.labels import labels_of
 from anyjev_deployments.learning import refitter
 
 TRACE = with_embeddings(simulated_trace(4000, options=6, signal=1.0, noise=0.5))
@@ -177,6 +178,35 @@ async def test_sampled_labels_earn_a_gate_refute_it_after_a_drift_and_earn_anoth
     answers = await send(router, TRACE.question, TEST, 100)
     accepted = answers.accept.astype(bool)
     assert accepted.mean() > 0.5 and (answers.choice != NAMES[swapped[TEST]])[accepted].mean() < 0.1
+
+
+async def test_each_sampled_label_counts_as_it_came_even_when_frozen(start, store_settings):
+    router = await start(store_settings)
+    profile = await headed(router, max_error=0.1)
+    await router.catalogue.freeze(profile.key, True)
+    sure = TEST[(await send(router, TRACE.question, TEST[:50], 50)).top.argmax()]
+    await tell(router, [sure] * 20, sampled=True, labels=(TRACE.labels + 1) % 6)
+    await tell(router, [sure], sampled=True)
+    await router.feedback.add_file(profile.key, labels_of(TRACE.rows([sure])))
+    await router.settled()
+    entry = await only_entry(router)
+    assert (entry.activity.live.labels, entry.activity.live.accuracy) == (21, 1 / 21)
+    assert entry.full_profile.served_fit.error_gate is None
+
+
+async def test_an_encoder_outage_spends_no_try_and_the_first_head_can_be_rolled_back(start):
+    router = await start(learning={"max_error": 0.3})
+    with patch.object(router.refitter, "_like", side_effect=UnavailableError("planted")) as like:
+        telling = asyncio.create_task(tell(router, range(100), sampled=True))
+        while like.call_count < 5:
+            await asyncio.sleep(0.01)
+    await telling
+    assert json.loads((await router.store.read([TRACE.key]))[0].progress)["labelling"]["tries"] == 1
+    assert (await router.ask("7", TRACE.question))["x_anyjev"]["stage"] == "head"
+    assert (await router.catalogue.rollback(TRACE.key, None)).labels == 100
+    assert (await router.ask("7", TRACE.question))["x_anyjev"]["stage"] == "rotations"
+    await send(router, TRACE.question, range(200), 50)
+    assert (await only_entry(router)).full_profile.reference.states >= 100
 
 
 async def test_corrections_never_replace_a_working_gate(start):

@@ -17,7 +17,7 @@ from anyjev_cluster.jobs.recording import Recorder
 from anyjev_cluster.reports.calibration import describe_calibration, describe_candidates, describe_gate_quotes
 from anyjev_cluster.reports.profiles import describe_publication
 from anyjev_cluster.terminal import say, show
-from anyjev_core.calibration import Calibration, Carried, Goals, calibrate, for_gate_quotes, gate_quotes, quotes
+from anyjev_core.calibration import Calibration, Goals, calibrate, for_gate_quotes, gate_quotes, quotes
 from anyjev_core.canonical import canonical
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON
 from anyjev_core.choice import Candidate, choose, chosen
@@ -25,7 +25,7 @@ from anyjev_core.errors import AnyJevError, FormatError, VersionConflictError
 from anyjev_core.gates import Flags
 from anyjev_core.head_fitting import HEAD_LABELS
 from anyjev_core.identity import Layout
-from anyjev_core.labels import carried_over, labels_of
+from anyjev_core.labels import Carried, carried_over, labels_of
 from anyjev_core.messages import ProfileEntry
 from anyjev_core.profile import Profile
 from anyjev_core.questions import Question
@@ -126,7 +126,9 @@ async def _keep_labels(admin: Admin, found: _Found, before: ProfileEntry | None)
     trace = found.trace
     labels = labels_of(trace)
     if found.carried and not (before and before.labels):
-        labels = labels_of(found.carried.besides(trace).trace) + labels
+        carried = found.carried.besides(trace)
+        pairs = zip(labels_of(carried.trace), carried.notes, strict=True)
+        labels = [label.but(note=note) for label, note in pairs] + labels
     try:
         await admin.add_labels(trace.key, labels)
     except AnyJevError as error:

@@ -20,6 +20,7 @@ from anyjev_deployments.shards import Embeddings
 
 _PASS_TOKENS = {"cpu": 1024, "cuda": 16_384}
 _STEP_CHARACTERS = {"cpu": 8192, "cuda": 131_072}  # A live call waits for at most one step of batch work.
+_SENTENCE_TOKENS = 8
 _BATCH_TURN = 8  # Where live work never lets up, batch work still gets one step in this many.
 
 
@@ -63,7 +64,9 @@ class SentenceEncoder:
             with torch.inference_mode():
                 inputs = {name: torch.tensor(rows, device=self.device) for name, rows in padded.items()}
                 vectors = torch.nn.functional.normalize(self._model(inputs)["sentence_embedding"].float())
-            np.add.at(sums, owners[batch], vectors.cpu().numpy())
+            # A last piece counts in full once it could be a sentence.
+            weights = np.clip((lengths[batch] - self._added) / _SENTENCE_TOKENS, 0.1, 1)
+            np.add.at(sums, owners[batch], vectors.cpu().numpy() * weights[:, None])
         sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
         return Embeddings(self.identity, sums, tokens)
 

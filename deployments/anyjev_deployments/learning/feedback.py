@@ -8,7 +8,7 @@ import numpy as np
 from anyjev_core.canonical import canonical, state_text
 from anyjev_core.errors import InvalidRequestError, NotFoundError
 from anyjev_core.heads import HEAD_ROTATIONS
-from anyjev_core.labels import Label, Note, fed_back, option_index
+from anyjev_core.labels import Label, fed_back, option_index
 from anyjev_core.messages import FeedbackRequest, FeedbackResponse, LabelPage, TraceRequest, TraceResponse
 from anyjev_core.profile import Profile
 from anyjev_core.samples import FIT_STATES
@@ -50,7 +50,7 @@ class Feedback:
         found = await all_or_none([self._read(request, name, label) for name, label in labels.items()])
         for trace, label in found:
             # A caller who leaves must not part a stored label from its refit.
-            await asyncio.shield(self._add(trace, [label], int(request.sampled)))
+            await asyncio.shield(self._add(trace, [label]))
             if request.sampled and (note := label.note).choice is not None:
                 result = "right" if note.choice == note.label else "wrong"
                 gate = {None: "none", True: "accepted", False: "refused"}[note.accept]
@@ -63,7 +63,7 @@ class Feedback:
         for place, label in enumerate(labels):
             if not label.fits(len(profile.reference.prior), len(profile.rotations)):
                 raise InvalidRequestError.at(["labels", place], "is not of this question")
-        await self._add(profile, [label.but(note=Note(label=label.note.label)) for label in labels], 0)
+        await self._add(profile, [label.but(note=label.note.carried()) for label in labels])
 
     async def page(self, key: str, after: str) -> LabelPage:
         if after and not (after.isascii() and after.isdecimal() and len(after) < 16):
@@ -95,15 +95,14 @@ class Feedback:
         trace = Trace(
             read.identity, asking.question, read.layout, logprobs, np.array([label]), digests, embedded=embedded
         )
-        return trace, fed_back(trace, known.profile)
+        return trace, fed_back(trace, known.profile, request.sampled)
 
-    async def _add(self, about: Trace | Profile, labels: Sequence[Label], draws: int) -> None:
+    async def _add(self, about: Trace | Profile, labels: Sequence[Label]) -> None:
         new = []
         for label in labels:
             features = label.features if self._keeps_embeddings else label.features.without_embedding()
-            new.append(
-                NewLabel(label.state, label.note.model_dump_json().encode(), features.model_dump_json().encode(), draws)
-            )
+            note, packed = (part.model_dump_json().encode() for part in (label.note, features))
+            new.append(NewLabel(label.state, note, packed, label.note.origin == "sampled"))
         progress = Progress(identity=about.identity, question=about.question).model_dump_json().encode()
         await self._store.add_labels(about.key, new, self._most, progress)
         self._refitter.wake(about.key)

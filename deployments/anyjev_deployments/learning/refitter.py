@@ -4,20 +4,19 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from anyjev_core.calibration import Goals
 from anyjev_core.canonical import canonical
-from anyjev_core.errors import AnyJevError, FormatError, VersionConflictError
+from anyjev_core.errors import AnyJevError, FormatError
+from anyjev_core.fitting import fit
 from anyjev_core.head_fitting import HEAD_LABELS
 from anyjev_core.heads import option_texts
-from anyjev_core.labels import gates_name
+from anyjev_core.labels import Draw, gates_name
 from anyjev_core.live import aims_of, live_figures, without_refuted
 from anyjev_core.profile import Profile
-from anyjev_core.profile_parts import Aims
+from anyjev_core.profile_parts import Aims, Learning
 from anyjev_core.refitting import Lessons, Outcome, refit
 from anyjev_core.rotations import full_read
 from anyjev_core.trace import Embedded, Trace
@@ -86,21 +85,20 @@ class Refitter:
             return True
         if not (stored := await self._labels(key, features=False)):
             return True
-        notes = {label.number: stored_note(label) for label in stored}
-        drawn = {label.number: (notes[label.number], label.draws) for label in stored if label.draws}
-        live = live_figures(list(drawn.values()))
         state = state.but(seen=stored[-1].number)
-        learns = self._settings.learning.enabled and not entry.frozen
-        sampled = [number for number in drawn if number > state.refuted]
-        if learns and profile and (suspended := without_refuted(profile, [drawn[number] for number in sampled])):
-            await self._publish(suspended, profile)
+        draws = {one.number: Draw(one.state, stored_note(one)) for one in await self._store.draws(key)}
+        live = live_figures(list(draws.values()))
+        sampled = {number: draw for number, draw in draws.items() if state.refuted < number <= state.seen}
+        # Even where learning is off: a promise that is known to be false is not made.
+        if profile and (suspended := without_refuted(profile, list(sampled.values()))):
+            await self._publish(suspended, profile.version)
             self._telemetry.count("gates_suspended", model=profile.identity.model)
             log.warning("after version %s of profile %s: %s", profile.version, key, suspended.change)
             await self._update(key, lambda old: {"live": live, "labelling": old.but(refuted=state.seen, tried_on=0)})
             return False
-        goals = self._goals(profile)
-        news = sum(note.origin == "feedback" for number, note in notes.items() if number > state.fitted)
-        gating = sampled[-(len(stored) // 2) :] if self._gate_is_due(goals, state, sampled, len(stored)) else []
+        goals, learns = self._goals(profile), self._settings.learning.enabled and not entry.frozen
+        news = sum(stored_note(label).origin != "file" for label in stored if label.number > state.fitted)
+        gating = _for_gate(goals, state, sampled, len(stored))
         enough = news >= max(HEAD_LABELS, _REFIT_GROWTH * len(stored))
         if enough and not gating and profile and gates_name(profile):
             waiting = "a new head needs a gate of its own, and waits for more sampled labels to certify one"
@@ -109,6 +107,7 @@ class Refitter:
         if busy or not (learns and (gating or enough)):
             state = state if busy else state.but(claimed_until=0)
             return await self._note(entry, progress, live=live, labelling=state) and not busy
+        like = await self._like(progress, known)
         # The try is counted before it is made, so that no router's death makes one more for nothing.
         until = time.time() + _CLAIM_S + _CLAIM_S_A_LABEL * len(stored)
         state = state.but(claimed_until=until, tries=state.tries + bool(gating))
@@ -117,7 +116,7 @@ class Refitter:
         done: dict[str, object] = {}
         report: dict[str, object] = {}
         try:
-            why = await self._refit(key, progress, known, goals, state, gating)
+            why = await self._refit(key, like, profile, goals, state, gating)
             done = {"fitted": state.seen} | ({"tried": state.seen, "tried_on": len(sampled)} if gating else {})
             report = {"refit": why}
         finally:
@@ -131,45 +130,39 @@ class Refitter:
         aims = (profile and aims_of(profile)) or Aims(max_error=learning.max_error, delta=learning.delta)
         return Goals(learning.rule, self._settings.prior_strength, learning.epsilon, **aims.model_dump())
 
-    def _gate_is_due(self, goals: Goals, state: Labelling, sampled: Sequence[int], labels: int) -> bool:
-        if not (rate := goals.max_error or goals.max_miss):
-            return False
-        # Twice the least that could pass, since every try costs the next some of its confidence.
-        enough = min(len(sampled), labels // 2) >= 2 * _for_try(goals, state.tries + 1).trials_needed(rate)
-        return enough and sum(number > state.tried for number in sampled) >= _GATE_GROWTH * state.tried_on
-
-    async def _refit(
-        self, key: str, progress: Progress, known: Known, goals: Goals, state: Labelling, gating: Sequence[int]
-    ) -> str:
+    async def _like(self, progress: Progress, known: Known) -> Trace:
+        """An empty trace of the question, with its options' embeddings."""
         form, profile = canonical(progress.question), known.profile
         rotations = profile.rotations if profile else full_read(form, self._settings.full_read_budget)
         like = Trace.empty(progress.identity, progress.question, known.layout, len(rotations))
+        if not self._encoder:
+            return like
+        found = await self._encoder.embed(option_texts(form), "batch")
+        return replace(like, embedded=Embedded(found.encoder, found.vectors[:0], found.tokens[:0], found.vectors))
+
+    async def _refit(
+        self, key: str, like: Trace, profile: Profile | None, goals: Goals, state: Labelling, gating: Sequence[Draw]
+    ) -> str:
         if like.key != key:
             return "the cluster's full read is no longer the one that these labels had"
-        if self._encoder:
-            options = await self._encoder.embed(option_texts(form), "batch")
-            like = replace(
-                like, embedded=Embedded(options.encoder, options.vectors, options.tokens, options.vectors).blank(0)
-            )
         stored = [label for label in await self._labels(key, features=True) if label.number <= state.seen]
-
-        def work() -> Outcome:
-            lessons = Lessons.of(list(map(stored_label, stored)), [label.draws for label in stored], like)
-            flags = np.isin([label.number for label in stored], gating)
-            return refit(profile, lessons, _for_try(goals, max(1, state.tries)), flags)
-
         if len(stored) < HEAD_LABELS:
             return "the labels were replaced while they were being fitted"
+
+        def work() -> Outcome:
+            lessons = Lessons.of(list(map(stored_label, stored)), gating, like)
+            return refit(profile, lessons, _for_try(goals, max(1, state.tries)))
+
         new, why = await asyncio.to_thread(work)
-        if new:
-            await self._publish(new.but(aims=profile and aims_of(profile)), profile)
+        if new and not (await self._profiles.refresh(key))[0].frozen:
+            replaces = profile.version if profile else await self._publish(_untaught(like), None)
+            await self._publish(new.but(aims=profile and aims_of(profile)), replaces)
         return why
 
-    async def _publish(self, new: Profile, old: Profile | None) -> None:
-        if (await self._profiles.refresh(new.key))[0].frozen:
-            raise VersionConflictError("it was frozen meanwhile")
-        await self._store.publish(new.key, new.to_stored(), old.version if old else None, keep=False)
+    async def _publish(self, new: Profile, replaces: int | None) -> int:
+        version = await self._store.publish(new.key, new.to_stored(), replaces, keep=False)
         await self._profiles.refresh(new.key)
+        return version
 
     async def _labels(self, key: str, features: bool) -> list[StoredLabel]:
         found: list[StoredLabel] = []
@@ -191,6 +184,29 @@ class Refitter:
             progress = stored_progress(entry, stored_profile(entry))
             if progress is None or await self._note(entry, progress, **changes(progress.labelling)):
                 return
+
+
+def _untaught(like: Trace) -> Profile:
+    """What having no profile amounts to, so that the first fit has a version to be rolled back to."""
+    profile = fit(like)
+    reference = profile.reference.but(fitted_by="traffic")
+    change = "the zero-shot read, before any fit"
+    return profile.but(reference=reference, learning=Learning(step="fit"), published_by="feedback", change=change)
+
+
+def _for_gate(goals: Goals, state: Labelling, sampled: Mapping[int, Draw], labels: int) -> list[Draw]:
+    """If a try is due: the latest draws, of at most half of the labelled states."""
+    rate, news = goals.max_error or goals.max_miss, sum(number > state.tried for number in sampled)
+    if not rate or news < _GATE_GROWTH * state.tried_on:
+        return []
+    found, states = [], set[str]()
+    for draw in reversed(list(sampled.values())):
+        if draw.state not in states and len(states) >= labels // 2:
+            break
+        states.add(draw.state)
+        found.append(draw)
+    # Twice the least that could pass, since every try costs the next some of its confidence.
+    return found if len(states) >= 2 * _for_try(goals, state.tries + 1).trials_needed(rate) else []
 
 
 def _for_try(goals: Goals, number: int) -> Goals:

@@ -37,7 +37,7 @@ class NewLabel(NamedTuple):
     state: str
     note: bytes
     features: bytes
-    draws: int
+    sampled: bool
 
 
 class StoredLabel(NamedTuple):
@@ -45,9 +45,7 @@ class StoredLabel(NamedTuple):
     """Each of a question's labels gets a higher one than the last."""
     state: str
     note: bytes
-    features: bytes
-    draws: int
-    """Of all labels that the state has had."""
+    features: bytes = b""
 
 
 class Held(NamedTuple):
@@ -141,10 +139,13 @@ class Store(Protocol):
 
     async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
         """Each replaces its state's earlier label, and the oldest go until `most` are left. The entry never expires
-        again, and gets `progress` if it has none. A repeat counts its draws again."""
+        again, and gets `progress` if it has none. A sampled one is also added to the draws, again if it is repeated."""
 
     async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
         """Those whose numbers come next after `after`."""
+
+    async def draws(self, key: str) -> list[StoredLabel]:
+        """The latest `most` sampled labels as they came, without their features."""
 
     async def sweep(self, now: float, most: int) -> None:
         """Delete the entries that have expired, then those next to expire until `most` are left.

@@ -34,7 +34,8 @@ _PREFIX = "anyjev:1:"  # The number is the format of the keys below.
 # entry:KEY is a hash, samples:KEY a list, and seen:KEY the set of those samples' state hashes. `index`
 # sorts all keys by name, and `expiry` those that can expire by their time. deleted:KEY is the history of a
 # deleted entry, and `deleted` lists those keys, latest first. labels:KEY sorts the labelled states by their
-# numbers, and the hash notes:KEY has their fields n:STATE, f:STATE and d:STATE, for note, features and draws.
+# numbers, and the hash notes:KEY has their fields n:STATE and f:STATE, for note and features. draws:KEY
+# lists the sampled labels, each as MessagePack of [number, state, note].
 #
 # Routers that know neither histories nor repeats may share this Redis. So both are fields of the entry, and go
 # when such a router deletes it. When it drops the samples alone, the member 'counted' goes with seen:KEY, which
@@ -46,7 +47,7 @@ local entry = P .. 'entry:' .. key
 local samples, seen = P .. 'samples:' .. key, P .. 'seen:' .. key
 local function delete(k)
   redis.call('DEL', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
-  redis.call('UNLINK', P .. 'labels:' .. k, P .. 'notes:' .. k)
+  redis.call('UNLINK', P .. 'labels:' .. k, P .. 'notes:' .. k, P .. 'draws:' .. k)
   redis.call('ZREM', P .. 'expiry', k)
   return redis.call('ZREM', P .. 'index', k)
 end
@@ -177,19 +178,20 @@ return held
 """
 # The entry's field `label` is the last number. Without it, any labels are of an entry that an older router deleted.
 _ADD_LABELS = """
-local labels, notes = P .. 'labels:' .. key, P .. 'notes:' .. key
-if redis.call('HEXISTS', entry, 'label') == 0 then redis.call('UNLINK', labels, notes) end
+local labels, notes, draws = P .. 'labels:' .. key, P .. 'notes:' .. key, P .. 'draws:' .. key
+if redis.call('HEXISTS', entry, 'label') == 0 then redis.call('UNLINK', labels, notes, draws) end
 if redis.call('HSETNX', entry, 'progress', ARGV[3]) == 1 then redis.call('HINCRBY', entry, 'revision', 1) end
 redis.call('HSET', entry, 'keep', 1)
 for i = 4, #ARGV, 4 do
-  local state = ARGV[i]
-  redis.call('ZADD', labels, redis.call('HINCRBY', entry, 'label', 1), state)
+  local state, number = ARGV[i], redis.call('HINCRBY', entry, 'label', 1)
+  redis.call('ZADD', labels, number, state)
   redis.call('HSET', notes, 'n:' .. state, ARGV[i + 1], 'f:' .. state, ARGV[i + 2])
-  redis.call('HINCRBY', notes, 'd:' .. state, ARGV[i + 3])
+  if ARGV[i + 3] == '1' then redis.call('RPUSH', draws, cmsgpack.pack({number, state, ARGV[i + 1]})) end
 end
+redis.call('LTRIM', draws, -ARGV[2], -1)
 for _, state in ipairs(redis.call('ZRANGE', labels, 0, -1 - ARGV[2])) do
   redis.call('ZREM', labels, state)
-  redis.call('HDEL', notes, 'n:' .. state, 'f:' .. state, 'd:' .. state)
+  redis.call('HDEL', notes, 'n:' .. state, 'f:' .. state)
 end
 list()
 """
@@ -200,9 +202,14 @@ local labels = P .. 'labels:' .. key
 local found = redis.call('ZRANGEBYSCORE', labels, '(' .. ARGV[2], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[3])
 for i = 1, #found, 2 do
   local state = found[i]
-  local held = redis.call('HMGET', P .. 'notes:' .. key, 'n:' .. state, ARGV[4] .. state, 'd:' .. state)
-  table.insert(rows, {tonumber(found[i + 1]), state, held[1], held[2] or '', tonumber(held[3])})
+  local held = redis.call('HMGET', P .. 'notes:' .. key, 'n:' .. state, ARGV[4] .. state)
+  table.insert(rows, {tonumber(found[i + 1]), state, held[1], held[2] or ''})
 end
+return rows
+"""
+_DRAWS = """
+local rows = redis.call('LRANGE', P .. 'draws:' .. key, 0, -1)
+for i, packed in ipairs(rows) do rows[i] = cmsgpack.unpack(packed) end
 return rows
 """
 # `crowded` says that a sweep lately found nothing more to drop, and spares the next ones the search.
@@ -253,6 +260,7 @@ class RedisStore:
             script(source, adds=False) for source in (_READ, _SAMPLES, _SWEEP, _IS_CLUSTER, _USED_SHARE)
         )
         self._add_labels, self._labels = script(_ADD_LABELS), script(_LABELS, adds=False)
+        self._draws = script(_DRAWS, adds=False)
         self._history, self._delete = (
             script(_HISTORIES + source, adds=False) for source in ("return whole_history()", _DELETE)
         )
@@ -313,12 +321,16 @@ class RedisStore:
         return [Sample(*row) for row in await self._ask(self._samples(args=[key]))]
 
     async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
-        parts: list[Any] = [part for label in labels for part in label]
+        parts: list[Any] = [part for label in labels for part in (*label[:3], int(label.sampled))]
         await self._ask(self._add_labels(args=[key, most, progress, *parts]))
 
     async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
         rows = await self._ask(self._labels(args=[key, after, limit, "f:" if features else "none:"]))
         return [StoredLabel(number, state.decode(), *rest) for number, state, *rest in rows]
+
+    async def draws(self, key: str) -> list[StoredLabel]:
+        rows = await self._ask(self._draws(args=[key]))
+        return [StoredLabel(number, state.decode(), note) for number, state, note in rows]
 
     async def sweep(self, now: float, most: int) -> None:
         await self._ask(self._sweep(args=["", now, most]))

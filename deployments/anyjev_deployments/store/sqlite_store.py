@@ -50,9 +50,14 @@ _SCHEMA = (
     )""",
     """CREATE TABLE IF NOT EXISTS labels (
         number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
-        state TEXT NOT NULL, draws INTEGER NOT NULL, note BLOB NOT NULL, features BLOB NOT NULL, UNIQUE (key, state)
+        state TEXT NOT NULL, note BLOB NOT NULL, features BLOB NOT NULL, UNIQUE (key, state)
     )""",
     "CREATE INDEX IF NOT EXISTS labels_of_key ON labels (key)",
+    """CREATE TABLE IF NOT EXISTS draws (
+        number INTEGER PRIMARY KEY, key TEXT NOT NULL REFERENCES entries ON DELETE CASCADE,
+        state TEXT NOT NULL, note BLOB NOT NULL
+    )""",
+    "CREATE INDEX IF NOT EXISTS draws_of_key ON draws (key)",
     # `deletion` numbers the deletes. A version that has one outlives its entry.
     """CREATE TABLE IF NOT EXISTS history (
         version INTEGER PRIMARY KEY, key TEXT NOT NULL, by_person INTEGER NOT NULL, published_at REAL,
@@ -179,9 +184,7 @@ class SqliteStore:
         return await self._run(lambda db: [Sample(*row) for row in db.execute(query, [key])], write=False)
 
     async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
-        add = """INSERT OR REPLACE INTO labels (key, state, note, features, draws)
-            VALUES (?1, ?2, ?3, ?4, ?5 + coalesce((SELECT draws FROM labels WHERE key = ?1 AND state = ?2), 0))"""
-        surplus = "SELECT number FROM labels WHERE key = ? ORDER BY number DESC LIMIT -1 OFFSET ?"
+        add = "INSERT OR REPLACE INTO labels (key, state, note, features) VALUES (?, ?, ?, ?)"
 
         def add_labels(db: Db) -> None:
             _create(db, key)
@@ -190,16 +193,25 @@ class SqliteStore:
                 "progress = coalesce(progress, ?) WHERE key = ?",
                 [progress, key],
             )
-            db.executemany(add, [(key, *label) for label in labels])
-            db.execute(f"DELETE FROM labels WHERE number IN ({surplus})", [key, most])
+            for state, note, features, sampled in labels:
+                number = db.execute(add, [key, state, note, features]).lastrowid
+                if sampled:
+                    db.execute("INSERT INTO draws VALUES (?, ?, ?, ?)", [number, key, state, note])
+            for table in ("labels", "draws"):
+                surplus = f"SELECT number FROM {table} WHERE key = ? ORDER BY number DESC LIMIT -1 OFFSET ?"
+                db.execute(f"DELETE FROM {table} WHERE number IN ({surplus})", [key, most])
 
         await self._run(add_labels)
 
     async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
-        query = """SELECT number, state, note, iif(?, features, x''), draws FROM labels
+        query = """SELECT number, state, note, iif(?, features, x'') FROM labels
             WHERE key = ? AND number > ? ORDER BY number LIMIT ?"""
         values = [features, key, after, limit]
         return await self._run(lambda db: [StoredLabel(*row) for row in db.execute(query, values)], write=False)
+
+    async def draws(self, key: str) -> list[StoredLabel]:
+        query = "SELECT number, state, note FROM draws WHERE key = ? ORDER BY number"
+        return await self._run(lambda db: [StoredLabel(*row) for row in db.execute(query, [key])], write=False)
 
     async def sweep(self, now: float, most: int) -> None:
         surplus = f"SELECT key {_EXPIRING} ORDER BY expires_at DESC LIMIT -1 OFFSET ?"
