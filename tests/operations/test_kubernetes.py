@@ -55,7 +55,9 @@ def test_the_application_builds_and_fits_its_worker_groups(rendered):
     (model,) = settings.models
     needs = [(settings.router_resources, settings.router_autoscaling), (model.resources, model.autoscaling)]
     for group, (resources, scaling) in zip(spec["rayClusterConfig"]["workerGroupSpecs"], needs, strict=True):
-        assert json.loads(json.loads(group["rayStartParams"]["resources"])) == resources
+        declared = json.loads(json.loads(group["rayStartParams"]["resources"]))
+        encoders = declared.pop(*settings.encoder.resources, 0)
+        assert declared == resources and (encoders > 0) == (resources is model.resources)
         assert group["maxReplicas"] >= (scaling.max if scaling else 1)
 
 

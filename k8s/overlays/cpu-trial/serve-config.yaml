@@ -10,6 +10,10 @@
       route_prefix: /
       import_path: anyjev_deployments:build
       args:
+        encoder:
+          model: sentence-transformers/all-MiniLM-L6-v2
+          resources:
+            anyjev-encoder: 1
         models:
         - model: HuggingFaceTB/SmolLM2-1.7B-Instruct
           engine: torch

@@ -14,6 +14,13 @@
         router_autoscaling:
           min: 2
           max: 16
+        encoder:
+          model: sentence-transformers/all-MiniLM-L6-v2
+          autoscaling:
+            min: 1
+            max: 4
+          resources:
+            anyjev-encoder: 1
         models:
         - model: Qwen/Qwen2.5-7B-Instruct
           engine: vllm
