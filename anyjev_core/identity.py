@@ -24,6 +24,11 @@ class ModelIdentity(BaseModel):
     quantization: str | None = None
     prompt_version: int | None = None
 
+    @property
+    def weights(self) -> tuple[str | None, ...]:
+        """What a replica fixes. The prompt's version travels on the shard."""
+        return self.model, self.revision, self.dtype, self.quantization
+
 
 def profile_key(identity: ModelIdentity, question: CanonicalQuestion, rotations: Sequence[int]) -> str:
     """Stored profiles are found by this value, so what goes into it can never change."""

@@ -164,6 +164,8 @@ class TraceRequest(BaseModel):
     question: Question
     layout: Layout | None = None
     """By default, the one in which the question is served."""
+    prompt_version: int | None = Field(default=None, strict=True, exclude_if=lambda version: version is None)
+    """Likewise."""
     sort: bool = Field(default=True, strict=True)
     rotations: int | None = Field(default=None, ge=0, strict=True, exclude_if=lambda count: count is None)
     """Read only the first so many."""

@@ -92,6 +92,8 @@ class ModelCard:
     busy_steps: float = 2
     """How many steps' worth of tokens it must hold so that it never waits for a router: those that it runs at
     once, and one more."""
+    later_wordings: tuple[int, ...] = ()
+    """The versions of the prompt that questions are read in, besides the identity's."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -81,6 +81,8 @@ async def _recorded(args: Namespace, profile: Profile | None, journal: Journal) 
     question, examples = given_examples(args)
     async with Admin(args.url) as admin:
         recorder = Recorder(admin, args.model, question, journal)
+        if profile:
+            await recorder.keep_to(profile.key)
         served = await recorder.describe()
         if not args.profile and (entry := await admin.entry(served.profile_key)) and (found := entry.whole_profile):
             profile = found.under(served.prior_strength) if args.layout in (None, found.reference.layout) else None

@@ -21,6 +21,8 @@ async def run(args: Namespace) -> int:
     trace, given = None, len(examples)
     async with Admin(args.url) as admin:
         recorder = Recorder(admin, args.model, question, journal)
+        if journal.reads:
+            await recorder.keep_to(next(reversed(journal.reads)).partition(":")[0])
         if args.embeddings and not (await recorder.record([], args.layout, embeddings=True)).embedded:
             raise FormatError("--embeddings needs a cluster with an encoder; start it with `serve --encoder ID`")
         while trace is None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import numpy as np
 
@@ -43,6 +43,16 @@ class Recorder:
 
     async def describe(self, layout: Layout | None = None) -> TraceResponse:
         return await self._admin.trace(self._request.model_copy(update={"layout": layout}))
+
+    async def keep_to(self, key: str) -> None:
+        """Read in an older version of the prompt, if that is the one which has this profile key."""
+        if (served := await self.describe()).profile_key == key:
+            return
+        for version in range(1, served.identity.prompt_version or 1):
+            older = self._request.model_copy(update={"prompt_version": version})
+            with suppress(InvalidRequestError):
+                if (await self._admin.trace(older)).profile_key == key:
+                    self._request = older
 
     async def record(
         self,

@@ -50,6 +50,7 @@ class LanguageModelEngine(ABC):
 
     def open_checkpoint(self, settings: ModelSettings, weights: bool) -> None:
         self.settings = settings
+        self.wordings = tuple(one.version for one in RELEASED if settings.prompt_version in ("auto", one.version))
         self._trusts_code = settings.engine_args.get("trust_remote_code") is True
         self.checkpoint = fetch(settings.model, settings.revision, code=self._trusts_code, weights=weights)
 
@@ -87,10 +88,11 @@ class LanguageModelEngine(ABC):
             revision=self.checkpoint.revision,
             dtype=str(dtype).removeprefix("torch."),
             quantization=quantization,
-            prompt_version=RELEASED[0].version,  # that of a shard which names none
+            prompt_version=self.wordings[0],
         )
         # The next step is chosen as one ends, before a router has heard of it, so one more must be waiting.
-        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, 2 if on_gpu else 1, steps_at_once + 1)
+        busy_steps, parallel = steps_at_once + 1, 2 if on_gpu else 1
+        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, parallel, busy_steps, self.wordings[1:])
 
     async def start(self) -> None:
         """Refuse a model that does not begin its reply with a label, even for the plainest questions."""

@@ -19,6 +19,7 @@ from anyjev_deployments.learning.progress import stored_progress
 from anyjev_deployments.learning.teacher import course_of
 from anyjev_deployments.routing.models import Models
 from anyjev_deployments.routing.profiles import ProfileCache, stored_profile
+from anyjev_deployments.routing.wordings import identities_of, worded
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store.base import Entry, Store
 
@@ -142,7 +143,12 @@ class Catalogue:
             return False
         if not model.dispatcher.reader.replicas():
             return None  # Asking would start a GPU.
-        return (await model.dispatcher.card()).identity == profile.identity
+        identities = identities_of(await model.dispatcher.card())
+        if profile.identity not in identities:
+            return False
+        earlier = identities[: identities.index(profile.identity) + 1]
+        (served,) = await worded(earlier, [canonical(profile.question)], [profile.rotations], self._profiles)
+        return served.identity == profile.identity
 
 
 def _stage(profile: Profile | None) -> Stage:

@@ -10,7 +10,6 @@ from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
 from anyjev_core.errors import AnyJevError, InvalidRequestError
 from anyjev_core.heads import HEAD, option_texts
-from anyjev_core.identity import profile_key
 from anyjev_core.matrices import Matrix
 from anyjev_core.messages import Asking, Cost, DecideResponse, Overrides, TraceRequest, TraceResponse, Usage
 from anyjev_core.profile_parts import LabelFit
@@ -28,6 +27,7 @@ from anyjev_deployments.routing.profiles import Known, ProfileCache
 from anyjev_deployments.routing.readers import Readers
 from anyjev_deployments.routing.rotations import RotationReader, Subject
 from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.routing.wordings import identities_of, worded
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.shards import Terms
 
@@ -90,9 +90,11 @@ class Decider:
         form = canonical(request.question, sort=request.sort)
         if not (rotations := full_read(form, self._settings.full_read_budget)):
             raise InvalidRequestError.at(["question", "criteria"], "a trace needs at least two options")
-        identity = (await dispatcher.card()).identity
-        key = profile_key(identity, canonical(request.question), rotations)
-        layout = request.layout or (await self._profiles.lookup([key]))[0].layout
+        served = identities_of(await dispatcher.card())
+        if not (allowed := [one for one in served if request.prompt_version in (None, one.prompt_version)]):
+            raise InvalidRequestError.at(["prompt_version"], "is not served; see the model's setting prompt_version")
+        ((identity, key, known),) = await worded(allowed, [canonical(request.question)], [rotations], self._profiles)
+        layout = request.layout or known.layout
         wanted, states = rotations[: request.rotations], list(map(state_text, request.states))
         subject = Subject(dispatcher, identity, form, layout, wanted, terms)
         plan = plain_read(wanted, len(form.options))
@@ -119,17 +121,18 @@ class Decider:
 
     async def _plan(self, request: Asking, terms: Terms, many: bool) -> list[Decision]:
         dispatcher = self._models.find(request.model).dispatcher
-        identity, asked = (await dispatcher.card()).identity, request.x_anyjev or NO_OVERRIDES
+        identities, asked = identities_of(await dispatcher.card()), request.x_anyjev or NO_OVERRIDES
         forms = list(map(canonical, request.questions.values()))
         reads = [full_read(form, self._settings.full_read_budget) for form in forms]
-        keys = [profile_key(identity, form, read) for form, read in zip(forms, reads, strict=True)]
+        found = await worded(identities, forms, reads, self._profiles)
+        keys = [one.key for one in found]
         # A question that comes only once never reaches the store.
         recurring = {key: many or key in self._seen for key in keys}
         self._seen.update(dict.fromkeys(keys))
-        found = await self._profiles.lookup(keys)
         usual = asked.rotations == asked.prior_strength == "auto"
         decisions = []
-        for question, form, read, key, known in zip(request.questions.values(), forms, reads, keys, found, strict=True):
+        for question, form, read, one in zip(request.questions.values(), forms, reads, found, strict=True):
+            identity, key, known = one
             recurs = recurring[key] or known.stored
             count = asked.rotations if isinstance(asked.rotations, int) else None
             if asked.rotations == "auto" and not recurs and form.kind == "choice":

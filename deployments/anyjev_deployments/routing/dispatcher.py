@@ -227,7 +227,7 @@ class Dispatcher:
     def _checked(self, ticket: Ticket, outcome: Outcome, identity: ModelIdentity) -> Outcome:
         if not isinstance(outcome, Reading):
             return outcome
-        if identity != ticket.identity:
+        if identity.weights != ticket.identity.weights:
             self._stale = True
             return UnavailableError(
                 "the replicas run different revisions or precisions of the model; try again, and pin "

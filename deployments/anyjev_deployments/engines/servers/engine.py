@@ -20,7 +20,6 @@ from anyjev_deployments.engines.servers.server import Server
 from anyjev_deployments.engines.servers.sglang import SglangApi
 from anyjev_deployments.engines.servers.vllm import VllmApi
 from anyjev_deployments.prompts.builder import Prompt
-from anyjev_deployments.prompts.wording import RELEASED
 from anyjev_deployments.settings import ModelSettings, Section, parse_section
 from anyjev_deployments.shards import ModelCard, Outcome, Shard
 
@@ -64,10 +63,11 @@ class ServerEngine(LanguageModelEngine):
             model=self.settings.model,
             revision=f"{self._revision(self._pool.serves)}; tokenizer {self.checkpoint.revision}",
             dtype=self.settings.engine,  # No server says its precision.
-            prompt_version=RELEASED[0].version,
+            prompt_version=self.wordings[0],
         )
         servers = len(self.settings.engine_url)
-        return ModelCard(identity, self.max_prompt_tokens, self._step * servers, self._api.parallel_shards)
+        tokens, parallel = self._step * servers, self._api.parallel_shards
+        return ModelCard(identity, self.max_prompt_tokens, tokens, parallel, later_wordings=self.wordings[1:])
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
         """The readings are all of the model that `card` names when this returns."""

@@ -1,0 +1,76 @@
+"""Which version of the prompt a question is read in, on a model that has two."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.planted import PlantedEngine
+from support.synthetic import choice
+
+from anyjev_core.errors import InvalidRequestError
+from anyjev_core.fitting import fit
+from anyjev_core.messages import PublishRequest, TraceRequest
+from anyjev_core.trace import Trace
+
+
+@pytest.fixture
+def upgrade(start_router, monkeypatch):
+    """Starts a router on the same store, whose model has these later versions."""
+
+    async def start(*later, **args):
+        def init(self, settings, init=PlantedEngine.__init__):
+            init(self, settings)
+            identity = self.card.identity.model_copy(update={"prompt_version": 1})
+            self.card = replace(self.card, identity=identity, later_wordings=later)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(PlantedEngine, "__init__", init)
+            return await start_router(**args)
+
+    return start
+
+
+async def versions_read(router, question):
+    started = router.reader.engines[0].started
+    started.clear()
+    await router.ask("x", question)
+    return {shard.wording for shards in started for shard in shards}
+
+
+async def publish(router, question, version=None):
+    read = await router.trace(TraceRequest(states=["x"], question=question, prompt_version=version))
+    trace = Trace(read.identity, question, read.layout, np.array(read.logprobs), np.array([-1]), np.array(["x"]))
+    profile = fit(trace, prior_strength=1.0)
+    return await router.catalogue.publish(profile.key, PublishRequest(profile=profile))
+
+
+async def test_a_question_with_a_profile_keeps_its_version_and_a_new_one_gets_the_newest(upgrade):
+    before = await upgrade()
+    entry = await publish(before, choice(3))
+    after = await upgrade(2)
+    assert await after.ask("y", choice(3)) == await before.ask("y", choice(3))
+    assert (await versions_read(after, choice(3)), await versions_read(after, choice(4))) == ({1}, {2})
+    assert (await after.trace(TraceRequest(states=[], question=choice(3)))).profile_key == entry.key
+    assert (await after.catalogue.show(entry.key)).served
+
+    await after.catalogue.reset(entry.key)
+    assert await versions_read(after, choice(3)) == {2}
+
+
+async def test_samples_without_a_profile_keep_their_version_too(upgrade):
+    before = await upgrade()
+    for state in "abcde":
+        await before.ask(state, choice(3))
+    await before.settled()
+    assert await versions_read(await upgrade(2), choice(3)) == {1}
+
+
+async def test_an_imported_older_profile_is_served_and_the_newer_one_is_shown_as_not(upgrade):
+    router = await upgrade(2)
+    newer = await publish(router, choice(3))
+    assert (newer.served, newer.full_profile.identity.prompt_version) == (True, 2)
+    older = await publish(router, choice(3), version=1)
+    assert (older.served, (await router.catalogue.show(newer.key)).served) == (True, False)
+    assert await versions_read(router, choice(3)) == {1}
+    with pytest.raises(InvalidRequestError, match="prompt_version"):
+        await publish(router, choice(3), version=3)
