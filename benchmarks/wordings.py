@@ -1,106 +1,118 @@
-"""Compare prompt wordings on labelled rows, for choices and for yes/no.
+"""Compare the versions of the prompt on a real model. Readings are kept, so a run that is stopped goes on.
 
-    python -m benchmarks.wordings TASK_FOLDER [--kind choice|noul] [--rows 60]
-
-The folder holds `questions.json`, with one choice, and `train.jsonl`. Choices are read in two rotations.
-Yes/no items ask whether a row is about its own label or, for every other row, about a random other one.
+python -m benchmarks.wordings paired TASK --rows 100    accuracy on the same rows, in two rotations each
+python -m benchmarks.wordings tokens TASK               what a rotation costs; it needs only the tokenizer
+python -m benchmarks.wordings letters                   options named A to D, and W to Z
+python -m benchmarks.wordings wide BANKING77 --rows 1   answer mass at 26, 27 and 77 options
 """
 
 import asyncio
-import random
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-from transformers import AutoTokenizer
 
-from anyjev_core.canonical import canonical
-from anyjev_core.questions import Choice, Noul
-from anyjev_core.readout import answer_mass
+from anyjev_core.canonical import CanonicalQuestion, canonical
+from anyjev_core.identity import DEFAULT_LAYOUT, Layout
+from anyjev_core.measures import resamples
+from anyjev_core.questions import Choice
+from anyjev_core.readout import Floats, answer_mass
 from anyjev_core.rotations import full_read
-from anyjev_deployments.engines.torch.engine import TorchEngine
-from anyjev_deployments.prompts.builder import PromptBuilder
-from anyjev_deployments.prompts.wording import Wording
-from anyjev_deployments.settings import DEFAULT_MODEL, ModelSettings
+from anyjev_deployments.prompts.builder import Prompt
+from anyjev_deployments.prompts.wording import RELEASED
+from anyjev_deployments.settings import DEFAULT_MODEL
 from anyjev_deployments.shards import Shard
 from benchmarks.common import parser_of, question_of, report, rows_of
-
-ASK_LETTER = "{instructions}\nAnswer with the letter of the best option.\n"
-CHOICE = {
-    "reply begins Answer:": {"choice": "{instructions}\n", "choice_reply": "Answer:"},
-    "letter asked before": {"choice": ASK_LETTER, "choice_reply": ""},
-    "letter asked before, Answer:": {"choice": ASK_LETTER, "choice_reply": "Answer:"},
-    "letter asked after": {
-        "choice": "{instructions}\n",
-        "after_options": "\nAnswer with the letter only.",
-        "choice_reply": "",
-    },
-    "letter asked before, The best option is": {"choice": ASK_LETTER, "choice_reply": "The best option is"},
-    "Answer:, no dot after the letter": {"choice": "{instructions}\n", "option": "{label} {text}"},
-}
-NOUL = {
-    "Yes or no: first": {"noul": "{First} or {second}: {instructions}", "noul_reply": ""},
-    "Answer yes or no last": {"noul": "{instructions} Answer {first} or {second}.", "noul_reply": ""},
-    "Answer yes or no last, Answer:": {
-        "noul": "{instructions} Answer {first} or {second}.",
-        "noul_reply": "Answer:",
-    },
-    "Yes or no? last": {"noul": "{instructions} {First} or {second}?", "noul_reply": ""},
-    "Yes or no? last, Answer:": {"noul": "{instructions} {First} or {second}?", "noul_reply": "Answer:"},
-    "Question: ... Yes or no?": {"noul": "Question: {instructions} {First} or {second}?", "noul_reply": ""},
-}
+from benchmarks.readings import KeptReadings
 
 
-def items(folder, kind, split, count):
-    """(state, question, index of the right option) for the first rows of a split."""
-    choice, rng = canonical(Choice(**question_of(folder))), random.Random(0)
-    for number, row in enumerate(rows_of(folder, split, count)):
-        if kind == "choice":
-            yield row["state"], choice, choice.options.index(row["label"])
-        else:
-            others = [name for name in choice.options if name != row["label"]]
-            topic = row["label"] if number % 2 else rng.choice(others)
-            yield row["state"], canonical(Noul(instructions=f"Is this about {topic}?")), number % 2
+def _prompts(model: KeptReadings, shards: list[Shard], args: Namespace) -> list[list[Prompt]]:
+    """[shards][versions], so that the readings of a run that is stopped are paired."""
+    return [[model.build(replace(shard, wording=version)) for version in args.versions] for shard in shards]
 
 
-async def measure(engine, cases):
-    engine.passes.clear_cache()
-    reads = await asyncio.gather(
-        *(engine.read([Shard(state, q, r) for r in full_read(q)[:2]]) for state, q, _ in cases)
-    )
-    logprobs = np.array([[reading.logprobs for reading in read] for read in reads])
-    truth = np.array([label for _, _, label in cases])
-    scores = logprobs.mean(axis=1)
-    right = scores[np.arange(len(truth)), truth]
-    return {
-        "accuracy": np.mean(scores.argmax(axis=-1) == truth),
-        "log_loss": np.mean(np.logaddexp.reduce(scores, axis=-1) - right),
-        "median_mass": np.median(answer_mass(logprobs).mean(axis=1)),
-        "tokens_a_rotation": np.mean([read[1].computed_tokens for read in reads]),
-    }
+async def _read(model: KeptReadings, shards: list[Shard], args: Namespace) -> dict[int, Floats]:
+    """[shards, options] for each version."""
+    logprobs = await model.read([prompt for each in _prompts(model, shards, args) for prompt in each])
+    return {version: logprobs[at :: len(args.versions)] for at, version in enumerate(args.versions)}
 
 
-async def main():
+def _choice(args: Namespace) -> CanonicalQuestion:
+    return canonical(Choice(**question_of(args.task)))
+
+
+async def paired(model: KeptReadings, args: Namespace) -> None:
+    question, rows = _choice(args), rows_of(args.task, args.split, args.rows)
+    count = len(question.options)
+    shards = [
+        Shard(row["state"], question, (number + turn) % count, args.layout)
+        for number, row in enumerate(rows)
+        for turn in (0, count // 2)
+    ]
+    labels, first = np.array([question.options.index(row["label"]) for row in rows]), None
+    for version, logprobs in (await _read(model, shards, args)).items():
+        by_row = logprobs.reshape(len(rows), 2, count)
+        right = (by_row.argmax(axis=-1) == labels[:, None]).mean(axis=1)
+        first = right if first is None else first
+        gains = [(right - first)[drawn].mean() for drawn in resamples(np.arange(len(rows)))]
+        figures = {
+            "one read": right.mean(),
+            "gain": "{:+.3f} to {:+.3f}".format(*np.quantile(gains, [0.025, 0.975])),
+            "both": np.mean(by_row.mean(axis=1).argmax(axis=-1) == labels),
+            "median mass": np.median(answer_mass(logprobs)),
+        }
+        report(f"version {version}, {len(shards)} reads", figures)
+
+
+async def tokens(model: KeptReadings, args: Namespace) -> None:
+    question = _choice(args)
+    shards = [Shard("", question, rotation) for rotation in full_read(question)]
+    for version, prompts in zip(args.versions, zip(*_prompts(model, shards, args), strict=True), strict=True):
+        report(f"version {version}", {"tokens a rotation": np.mean([len(prompt.segments[-1]) for prompt in prompts])})
+
+
+async def letters(model: KeptReadings, args: Namespace) -> None:
+    for names in ("ABCD", "WXYZ"):
+        question = canonical(Choice(instructions="Which team won?", criteria=dict.fromkeys(names)))
+        shards = [Shard(f"The winner is team {name}.", question, turn) for name in names for turn in range(4)]
+        for version, logprobs in (await _read(model, shards, args)).items():
+            by_state, labels = logprobs.reshape(4, 4, 4), np.arange(4)
+            figures = {
+                "right of 16 reads": np.sum(by_state.argmax(axis=-1) == labels[:, None]),
+                "of 4 full reads": np.sum(by_state.mean(axis=1).argmax(axis=-1) == labels),
+            }
+            report(f"version {version}, {names[0]} to {names[-1]}", figures)
+
+
+async def wide(model: KeptReadings, args: Namespace) -> None:
+    whole = question_of(args.task)
+    names = sorted(whole["criteria"], key=len)
+    states = [row["state"] for row in rows_of(args.task, args.split) if row["label"] in names[:26]][: args.rows]
+    for count in (26, 27, len(names)):
+        question = canonical(Choice(instructions=whole["instructions"], criteria=dict.fromkeys(names[:count])))
+        shards = [Shard(state, question, 0, args.layout) for state in states]
+        for version, logprobs in (await _read(model, shards, args)).items():
+            report(f"version {version}, {count} options", {"mean mass": np.mean(answer_mass(logprobs))})
+
+
+def main(argv: list[str] | None = None) -> None:
+    measures = {measure.__name__: measure for measure in (paired, tokens, letters, wide)}
     parser = parser_of(__doc__)
-    parser.add_argument("task", type=Path)
-    parser.add_argument("--kind", choices=["choice", "noul"], default="choice")
-    parser.add_argument("--split", default="train")
-    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("task", type=Path, nargs="?")
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--only", nargs="+", help="the names of the wordings to measure")
-    parser.add_argument("--shipped", action="store_true", help="measure only the shipped wording")
-    parser.add_argument("--cpu-kernels", default="onednn")
-    args = parser.parse_args()
-    engine = TorchEngine(ModelSettings(model=args.model, engine_args={"cpu_kernels": args.cpu_kernels}))
-    tokenizer = AutoTokenizer.from_pretrained(engine.checkpoint.folder)
-    cases = list(items(args.task, args.kind, args.split, args.rows))
-    candidates = {"shipped": {}} if args.shipped else CHOICE if args.kind == "choice" else NOUL
-    for name, changes in candidates.items():
-        if args.only and name not in args.only:
-            continue
-        engine.prompts = PromptBuilder(tokenizer, engine.max_prompt_tokens, replace(Wording(), **changes))
-        report(name, await measure(engine, cases))
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--layout", choices=get_args(Layout), default=DEFAULT_LAYOUT)
+    parser.add_argument("--versions", type=int, nargs="+", default=[wording.version for wording in RELEASED])
+    parser.add_argument("--keep", type=Path, default=Path("~/.cache/anyjev-cluster/readings").expanduser())
+    args = parser.parse_args(argv)
+    if args.task is None and args.measure != "letters":
+        parser.error(f"{args.measure} needs a task's folder")
+    asyncio.run(measures[args.measure](KeptReadings(args.model, args.keep), args))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from anyjev_core.canonical import canonical
 from anyjev_core.errors import SetupError, TooManyTokensError
-from anyjev_core.questions import Choice, Noul
+from anyjev_core.questions import Choice, Noul, Score
 from anyjev_deployments.prompts.builder import PromptBuilder
 from anyjev_deployments.prompts.wording import Wording
 from anyjev_deployments.shards import Shard
@@ -68,6 +68,21 @@ def test_the_text_of_prompt_version_1_never_changes(byte_level):
     assert text_of(byte_level, Shard("Fine.", sides, 0)).endswith(
         f'"Fine."\n\nYes means: all well\nNo means: not so\nOk? No or yes?{reply}'
     )
+
+
+@pytest.mark.parametrize(
+    ("question", "lines", "labels"),
+    [
+        (CHOICE, "A sales\nB x\nC returns: Broken goods", "CAB"),
+        (canonical(Choice(criteria=dict.fromkeys("ABCD"))), "B\nC\nD\nA", "ABCD"),
+        (canonical(Choice(criteria={"A": "first", "C": None, "tie": None})), "C\nB tie\nA: first", "ACB"),
+        (canonical(Score(criteria=["poor", "B", "A"])), "B\nA\nC. poor", "CBA"),
+    ],
+)
+def test_the_text_of_prompt_version_2_never_changes_and_no_name_is_another_s_label(byte_level, question, lines, labels):
+    prompt = PromptBuilder(byte_level, 9999).build(Shard("Fine.", question, 1, wording=2))
+    assert byte_level.decode(prompt.tokens).endswith(f"option.\n{lines}<|im_end|>\n<|im_start|>assistant\nAnswer:")
+    assert "".join(byte_level.decode(ids[0]) for ids in prompt.spellings) == labels
 
 
 @pytest.mark.parametrize("layout", ["state-first", "question-first"])
@@ -146,9 +161,11 @@ def test_a_model_without_a_chat_template_is_refused(byte_level):
 
 @pytest.mark.parametrize("count", [26, 27, 255])
 def test_every_option_has_tokens_of_its_own(byte_level, count):
-    prompt = PromptBuilder(byte_level, 9999).build(Shard("x", wide(count), 5))
-    assert len(prompt.spellings) == count
-    assert len(set(prompt.label_ids)) == len(prompt.label_ids) == 2 * count
+    clashing = canonical(Choice(criteria=dict.fromkeys(["B", "AB", "CA", *wide(count - 3).options])))
+    shards = [Shard("x", question, 5, wording=version) for question in (wide(count), clashing) for version in (1, 2)]
+    for prompt in PromptBuilder(byte_level, 9999).build_all(shards):
+        assert len(prompt.spellings) == count
+        assert len(set(prompt.label_ids)) == len(prompt.label_ids) == 2 * count
 
 
 def test_a_state_at_the_limit_is_whole_and_one_token_over_is_refused(byte_level):

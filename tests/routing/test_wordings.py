@@ -1,12 +1,15 @@
 """Which version of the prompt a question is read in, on a model that has two."""
 
+import asyncio
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.listening import listening
 from support.planted import PlantedEngine
 from support.synthetic import choice
 
+from anyjev_cluster.jobs.journal import Journal
 from anyjev_core.errors import InvalidRequestError
 from anyjev_core.fitting import fit
 from anyjev_core.messages import PublishRequest, TraceRequest
@@ -74,3 +77,25 @@ async def test_an_imported_older_profile_is_served_and_the_newer_one_is_shown_as
     assert await versions_read(router, choice(3)) == {1}
     with pytest.raises(InvalidRequestError, match="prompt_version"):
         await publish(router, choice(3), version=3)
+
+
+async def test_a_recording_and_a_profile_s_file_go_on_in_their_version(upgrade, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "q.json").write_text(f'{{"q": {choice(3).model_dump_json()}}}')
+    (tmp_path / "s.csv").write_text("\n".join(["state", *map(str, range(20))]))
+
+    async def versions_used(router, command, *more):
+        (started := router.reader.engines[0].started).clear()
+        async with listening(router) as url:
+            result = await asyncio.to_thread(run, command, "--questions", "q.json", "s.csv", "--url", url, *more)
+        assert result.status == 0, result.err
+        return {shard.wording for shards in started for shard in shards}
+
+    before, after = await upgrade(), await upgrade(2)
+    await versions_used(before, "calibrate", "-o", "profile.json")
+    assert await versions_used(after, "eval", "--profile", "profile.json") == {1}
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "remove", lambda _: None)  # as if it were cut short
+        await versions_used(before, "record", "-o", "old.npz", "--sample", 5)
+    assert await versions_used(after, "record", "-o", "old.npz") == {1}
+    assert await versions_used(after, "record", "-o", "new.npz") == {2}

@@ -12,7 +12,7 @@ from anyjev_cluster.clients.ordered import in_order
 from anyjev_cluster.jobs.examples import Example
 from anyjev_cluster.jobs.journal import FullRead, Journal
 from anyjev_cluster.terminal import progress, say
-from anyjev_core.errors import FormatError, TooLargeError
+from anyjev_core.errors import FormatError, InvalidRequestError, TooLargeError
 from anyjev_core.heads import HEAD_ROTATIONS
 from anyjev_core.identity import Layout
 from anyjev_core.messages import TraceRequest, TraceResponse

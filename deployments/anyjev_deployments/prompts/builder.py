@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, chain, takewhile
 from threading import Lock
 from typing import Any
@@ -15,7 +15,6 @@ from anyjev_core.canonical import CanonicalQuestion
 from anyjev_core.errors import AnyJevError, InvalidRequestError, TooManyTokensError
 from anyjev_core.identity import Layout
 from anyjev_core.readout import Floats
-from anyjev_core.rotations import shown_order
 from anyjev_deployments.prompts.chat import Chat, Tokens
 from anyjev_deployments.prompts.labels import Labels
 from anyjev_deployments.prompts.wording import RELEASED, Wording
@@ -80,7 +79,8 @@ class PromptBuilder:
         chat = Chat(tokenizer)
         # An entry's overhead counts as twenty tokens.
         self._plain = cached(LRUCache(_CACHED_TOKENS, lambda tokens: len(tokens) + 20), lock=Lock())(chat.plain)
-        self._framers = {wording.version: _Framer(wording, chat, self._plain) for wording in wordings or RELEASED}
+        labels = cache(partial(Labels, chat))  # They are slow to find, and wordings that end alike share them.
+        self._framers = {one.version: _Framer(one, chat, self._plain, labels) for one in wordings or RELEASED}
         self._frames: LRUCache[_FrameKey, _Frame] = LRUCache(_CACHED_TOKENS, len)
         self._frame = cached(self._frames, key=_frame_key, lock=Lock())(self._make_frame)
 
@@ -134,7 +134,9 @@ def _frame_key(shard: Shard) -> _FrameKey:
 class _Framer:
     """Makes the frames of one wording."""
 
-    def __init__(self, wording: Wording, chat: Chat, cached_plain: Callable[[str], Tokens]) -> None:
+    def __init__(
+        self, wording: Wording, chat: Chat, cached_plain: Callable[[str], Tokens], labels: Callable[[str, str], Labels]
+    ) -> None:
         self.wording, self._chat, self._plain = wording, chat, cached_plain
         # A space at the end of the template's opening belongs to the word after it.
         bare = chat.opening.rstrip(" ")
@@ -142,29 +144,29 @@ class _Framer:
         self._opening = chat.trusted(chat.opening + wording.opening)
         choice_ending, noul_ending = chat.closing + wording.choice_reply, chat.closing + wording.noul_reply
         self._choice_ending, self._noul_ending = chat.ending(choice_ending), chat.ending(noul_ending)
-        self._labels = Labels(chat, choice_ending, noul_ending)
+        self._labels = labels(choice_ending, noul_ending)
 
     def frame(self, question: CanonicalQuestion, rotation: int, layout: Layout) -> _Frame:
-        wording, labels, ending = self.wording, self._labels.of(question), self._noul_ending
-        asked = wording.question_text(question)
-        printed = [label.text for label in labels]
-        options = wording.rotation_text(question, rotation, printed)
-        if question.kind != "noul":
-            ending = self._choice_ending
-            labels = [labels[position] for position in shown_order(len(labels), -rotation)]
-        spellings, plain = tuple(label.ids for label in labels), self._chat.plain
+        wording, plain = self.wording, self._chat.plain
+        ending = self._noul_ending if question.kind == "noul" else self._choice_ending
+        asked, options = wording.question_text(question), self._options(question, rotation)
+        spellings = tuple(label.ids for label in self._labels.of(question, rotation, wording))
         if layout == "options-first":
             before = plain(self._lead + asked + options + _PARAGRAPH + wording.opening)
             return _Frame((self._bare_opening, before), (ending,), spellings)
         # All rotations begin alike, with the first label or a noul's instructions, and share that too.
         tokens = self._plain(options)
-        first_two = (self._plain(wording.rotation_text(question, shown, printed)) for shown in (0, 1))
+        first_two = (self._plain(self._options(question, shown)) for shown in (0, 1))
         alike = _shared_length(tokens, *first_two)
         head, own = tokens[:alike], tokens[alike:] + ending
         if layout == "state-first":
             return _Frame((self._opening,), (self._plain(asked), head, own), spellings)
         before = self._plain(self._lead + asked + wording.opening)
         return _Frame((self._bare_opening, before), (head, own), spellings)
+
+    def _options(self, question: CanonicalQuestion, rotation: int) -> str:
+        labels = [label.text for label in self._labels.of(question, rotation, self.wording)]
+        return self.wording.rotation_text(question, rotation, labels)
 
 
 def _shared_length(*texts: Tokens) -> int:

@@ -7,8 +7,9 @@ from string import ascii_uppercase
 
 from anyjev_core.canonical import CanonicalQuestion
 from anyjev_core.errors import InvalidRequestError, SetupError
+from anyjev_core.rotations import shown_order
 from anyjev_deployments.prompts.chat import Chat, Tokens
-from anyjev_deployments.prompts.wording import NOUL_WORDS
+from anyjev_deployments.prompts.wording import NOUL_WORDS, Wording, names_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +37,21 @@ class Labels:
         # A pair that lacks the spelling the model would use gets no probability, so those come last.
         self._pairs = sorted(pairs, key=lambda label: -len(label.ids))
 
-    def of(self, question: CanonicalQuestion) -> list[Label]:
-        """A noul's labels by option; any other question's by printed position."""
+    def of(self, question: CanonicalQuestion, rotation: int, wording: Wording) -> list[Label]:
+        """Each option's label in a rotation."""
         if question.kind == "noul":
             return self._words
         count = len(question.options)
-        # Single letters are not mixed with pairs: "A" could then also be the start of "AB".
-        labels = self._letters if count <= len(self._letters) else self._pairs
+        labels = self._letters
         if count > len(labels):
-            most = max(len(self._letters), len(self._pairs))
+            labels = labels + self._pairs if wording.mixes_pairs else self._pairs
+        if count > len(labels):
+            most = max(len(self._letters), len(labels))
             raise InvalidRequestError.at(["questions"], f"this model can label at most {most} options")
-        return labels[:count]
+        given: dict[int, Label] = {}
+        if wording.names_label_themselves:
+            named = {name: option for option, name in enumerate(names_of(question))}
+            given = {named[label.text]: label for label in labels if label.text in named}
+            labels = [label for label in labels if label.text not in named]
+        given |= zip([option for option in shown_order(count, rotation) if option not in given], labels, strict=False)
+        return [given[option] for option in range(count)]

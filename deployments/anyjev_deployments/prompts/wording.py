@@ -22,7 +22,11 @@ class Wording:
     state: str = '"{state}"'
     choice: str = "{instructions}\nAnswer with the letter of the best option.\n"
     option: str = "{label}. {text}"
-    after_options: str = ""
+    level: str = "{label}. {text}"
+    mixes_pairs: bool = False
+    """Past 26 options, whether pairs follow Z. If they replace the single letters, a small model still says one."""
+    names_label_themselves: bool = False
+    """Whether an option named like a label keeps that label wherever it is printed, so that no line reads `A. B`."""
     choice_reply: str = "Answer:"
     noul: str = "{instructions} {First} or {second}?"
     noul_side: str = "{Word} means: {text}\n"
@@ -42,28 +46,32 @@ class Wording:
         return self.choice.format(instructions=question.instructions.strip() or unsaid)
 
     def rotation_text(self, question: CanonicalQuestion, rotation: int, labels: Sequence[str]) -> str:
-        """The rest of the user's message, with `labels` at the printed positions."""
+        """The rest of the user's message, with each option's label in `labels`."""
         order = shown_order(len(question.options), rotation)
         if question.kind == "noul":
             first, second = (NOUL_WORDS[option] for option in order)
             instructions = question.instructions.strip() or self.no_noul_instructions
             return self.noul.format(First=first.title(), first=first, second=second, instructions=instructions)
-        lines = (
-            self.option.format(label=label, text=_option_text(question, option))
-            for label, option in zip(labels, order, strict=True)
-        )
-        return "\n".join(lines) + self.after_options
+        return "\n".join(self._line(question, option, labels[option]) for option in order)
+
+    def _line(self, question: CanonicalQuestion, option: int, label: str) -> str:
+        name, description = names_of(question)[option], question.descriptions[option]
+        is_own_label = self.names_label_themselves and name == label
+        if question.kind == "score":
+            return label if is_own_label else self.level.format(label=label, text=_one_line(name))
+        if is_own_label:
+            return f"{label}: {_one_line(description)}" if description else label
+        text = f"{_one_line(name)}: {_one_line(description)}" if description else _one_line(name)
+        return self.option.format(label=label, text=text)
 
 
-RELEASED = (Wording(),)
+RELEASED = (Wording(), Wording(2, option="{label} {text}", mixes_pairs=True, names_label_themselves=True))
 """Every replica serves them all."""
 
 
-def _option_text(question: CanonicalQuestion, option: int) -> str:
-    name, description = question.options[option], question.descriptions[option]
-    if question.kind == "score":
-        return _one_line(description)
-    return f"{_one_line(name)}: {_one_line(description)}" if description else _one_line(name)
+def names_of(question: CanonicalQuestion) -> tuple[str, ...]:
+    """What the prompt calls each option."""
+    return question.descriptions if question.kind == "score" else question.options
 
 
 def _one_line(text: str) -> str:
