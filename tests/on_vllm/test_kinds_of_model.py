@@ -5,6 +5,7 @@ import shutil
 from importlib.resources import files
 
 import pytest
+from support.lens import fitted, lens_logprobs, write_inputs
 from support.reference import NOUL, SHARDS, STATE, largest_gap, plain_logprobs, wide
 from support.servers import VLLM_ON_A_CPU
 
@@ -81,6 +82,20 @@ async def test_a_hybrid_model_starts_though_vllm_refuses_our_unit_of_matching(ti
     monkeypatch.setattr("anyjev_deployments.engines.vllm.arguments.MATCH_TOKENS", 77)
     engine = await start(tiny("qwen3_next", **SIZES, **HYBRID), "bfloat16")
     assert await shares_computed(engine, ROTATIONS, 0.3) == [1, 1, 1]
+
+
+@pytest.mark.long
+async def test_a_lens_s_folder_gives_the_lens_s_own_log_probabilities(tiny, start, run, tmp_path_factory, monkeypatch):
+    model = tiny("granite", **SIZES, num_hidden_layers=3, tie_word_embeddings=True, logits_scaling=8)
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("lens"))
+    write_inputs(folder)
+    lenses = fitted(monkeypatch)
+    assert not run(
+        "lens", "--model", model, "--questions", "q.json", "states.csv", "-o", "cut", "--agreement", 0.1
+    ).status
+    engine = await start(folder / "cut", "float32", block_size=32)
+    expected = lens_logprobs(model, engine.config.num_hidden_layers, lenses[-1], engine.prompts.build_all(SHARDS))
+    assert largest_gap(await engine.read(SHARDS), expected) < 1e-3
 
 
 async def test_a_mistral_model_keeps_its_chat_template_where_vllm_is_installed(tiny):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 Parser = argparse.ArgumentParser
+_LAYOUTS = ["state-first", "question-first", "options-first"]
 
 _LAYOUTS = ("state-first", "question-first", "options-first")
 
@@ -29,9 +30,10 @@ def parser() -> Parser:
     _record(command("record", "read every rotation of one question, and save the trace"))
     _calibrate(command("calibrate", "fit and certify one question's profile, and publish it"))
     _feedback(command("feedback", "send a file of labels, which the cluster learns from"))
-    _eval(command("eval", "measure the answers to one question", module="evaluate"))
+    _eval(command("eval", "measure the answers to one question, or to each row's own", module="evaluate"))
     _compare(command("compare", "replay a log of a decision API's calls, and see how far the answers agree"))
     _profiles(command("profiles", "see and manage what is known about each question"))
+    _lens(command("lens", "cut a model after the fewest blocks that still give its answers"))
     return root
 
 
@@ -154,6 +156,16 @@ def _profiles(command: Parser) -> None:
     action("reset", "forget one question").add_argument("key", **key)
     action("freeze", "stop learning and audits for one question").add_argument("key", **key)
     action("unfreeze", "start them again").add_argument("key", **key)
+
+
+def _lens(command: Parser) -> None:
+    add = command.add_argument
+    add("--model", required=True, metavar="ID", help="a Hugging Face name or a folder")
+    add("--revision", metavar="COMMIT", help="default: the cached or latest")
+    _states(command, required=True, hint="; labels are not used, and --sample defaults to 1000")
+    add("--layout", choices=_LAYOUTS, default=_LAYOUTS[0], help="the one in which it will be served")
+    add("--agreement", type=_rate, default=0.98, metavar="A", help="with the whole model (default: 0.98)")
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="a new folder, for serve --model")
 
 
 def _states(command: Parser, required: bool, hint: str = "") -> None:

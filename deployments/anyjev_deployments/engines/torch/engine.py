@@ -56,7 +56,7 @@ class TorchEngine(LanguageModelEngine):
         # Most CPUs have no bfloat16 arithmetic, and emulate it several times slower than float32.
         dtype = "float32" if settings.dtype == "auto" and device == "cpu" else settings.dtype
         model: Any = self.load(AutoModelForCausalLM, dtype=dtype)
-        model = model.to(device).eval()
+        self.model = model = model.to(device).eval()
         batch_tokens = args.batch_tokens or (1024 if device == "cpu" else 8192)
         if device == "cpu" and args.cpu_kernels != "plain" and model.dtype == torch.float32:
             use_cpu_kernels(model, int8=args.cpu_kernels == "int8")
