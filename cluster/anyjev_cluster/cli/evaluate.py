@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from anyjev_cluster.cli import evaluate_items
 from anyjev_cluster.cli.sources import examples_for, given_examples, given_journal
 from anyjev_cluster.clients.admin import Admin
 from anyjev_cluster.files.profiles import read_profile
@@ -26,6 +27,9 @@ _RECORDING = ("questions", "question", "model", "layout")
 
 
 async def run(args: Namespace) -> None:
+    if args.states and not (args.questions or args.trace):
+        await evaluate_items.run(args)
+        return
     others = _other_side(args) if args.against else None
     if args.html:
         for side in filter(None, (args, others)):

@@ -42,6 +42,15 @@ def read_question(path: Path, name: str | None) -> Question:
     return questions[name]
 
 
+def parse_question(given: Any) -> Question:
+    """One question from a cell, as an object or as JSON text. Raises `ValueError`."""
+    if isinstance(given, str):
+        if not given.lstrip().startswith("{"):
+            raise ValueError("its question is not a JSON object; to ask all rows the same, give --questions")
+        given = json.loads(given, object_pairs_hook=_unique)
+    return _QUESTIONS.validate_python(_checked({"question": given}))["question"]
+
+
 def _checked(questions: Any) -> Any:
     """Stricter than a request, in which an unknown key may be a client's own, and kinder about a noul's sides."""
     for name, question in questions.items() if isinstance(questions, dict) else ():

@@ -1,0 +1,30 @@
+"""`anyjev-cluster eval STATES`, where each row has its own question."""
+
+from argparse import Namespace
+
+from anyjev_cluster.cli.sources import given_journal
+from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.files.states import Dialect, open_states
+from anyjev_cluster.jobs.examples import draw
+from anyjev_cluster.jobs.items import read_items, read_rotations
+from anyjev_cluster.reports.items import ItemFigures, describe_items, figures_of
+from anyjev_cluster.terminal import show
+from anyjev_core.errors import FormatError
+
+
+async def run(args: Namespace) -> None:
+    figures = await measure(args)
+    show(*(figures.model_dump_json(indent=2).split("\n") if args.json else describe_items(figures)))
+
+
+async def measure(args: Namespace) -> ItemFigures:
+    if args.question or args.profile or args.flips or args.html or args.against:
+        args.usage_error("--question, --profile, --flips, --html and --against are about one question; give --questions")
+    found = read_items(open_states(args.states, Dialect.given(args)), args.label_column or "label")
+    if not (items := draw(found, args.sample) if args.sample else list(found)):
+        raise FormatError(f"{args.states} has no states")
+    journal = given_journal(args)
+    async with Admin(args.url) as admin:
+        model, readings = await read_rotations(admin, args.model, items, args.layout, journal)
+    journal.remove()
+    return figures_of(model, items, readings)

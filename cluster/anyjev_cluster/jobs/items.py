@@ -1,0 +1,98 @@
+"""A labelled file in which each row has its own question, and the readings of its rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import ValidationError
+
+from anyjev_cluster.clients.admin import Admin
+from anyjev_cluster.clients.ordered import in_order
+from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.questions import parse_question
+from anyjev_cluster.files.rows import Row
+from anyjev_cluster.files.states import StatesFile
+from anyjev_cluster.jobs.journal import FullRead, Journal
+from anyjev_cluster.terminal import progress, say
+from anyjev_core.canonical import state_text
+from anyjev_core.errors import (
+    FormatError,
+    InvalidRequestError,
+    TooLargeError,
+    TooManyTokensError,
+    describe,
+    problems_of,
+)
+from anyjev_core.identity import Layout
+from anyjev_core.messages import TraceRequest
+from anyjev_core.questions import Content, Noul, Question
+from anyjev_core.readout import Floats
+from anyjev_core.trace import UNLABELLED, state_digest
+
+_REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    line: int
+    state: Content
+    question: Question
+    label: int
+
+
+def read_items(states: StatesFile, label_column: str) -> Iterator[Item]:
+    """A bad row stops the run before the model works: figures from what was left would mislead."""
+    path = states.name
+    for column in ("question", label_column):
+        states.check_unique(column)
+    for row in states:
+        try:
+            if states.parquet and isinstance(row.cell("question"), dict):
+                raise ValueError("write its question as JSON text: a Parquet struct gives each row every row's options")
+            yield _item(row, label_column)
+        except ValidationError as error:
+            raise FormatError(f"{path}, line {row.line}: {describe(problems_of(error))}") from None
+        except ValueError as error:
+            raise FormatError(f"{path}, line {row.line}: {error}") from None
+
+
+def _item(row: Row, label_column: str) -> Item:
+    if row.problem:
+        raise ValueError(row.problem)
+    if not (given := row.cell("question")):
+        raise ValueError("has no 'question' of its own; give --questions and STATES, or --trace")
+    question = parse_question(given)
+    if (label := LabelReader(question).index(row.cell(label_column))) == UNLABELLED:
+        raise ValueError(f"has no {label_column!r} (--label-column names the field)")
+    return Item(row.line, row.state, question, label)
+
+
+async def read_rotations(
+    admin: Admin, model: str, items: Sequence[Item], layout: Layout | None, journal: Journal
+) -> tuple[str, list[Floats | None]]:
+    """The model's name, and [rotations, options] for each item, or None for one that the cluster refuses."""
+    served = await admin.trace(TraceRequest(model=model, states=[], question=Noul(instructions="Which model?")))
+
+    async def read(item: Item) -> Floats | None:
+        digest = state_digest(item.question.model_dump_json() + state_text(item.state))
+        if (name := f"{served.profile_key}:{layout}:{digest}") not in journal.reads:
+            try:
+                got = await admin.trace(
+                    TraceRequest(model=model, states=[item.state], question=item.question, layout=layout)
+                )
+            except (TooLargeError, TooManyTokensError, InvalidRequestError) as error:
+                say(f"Line {item.line} is refused, and counts as wrong: {error}")
+                return None
+            if got.identity.weights != served.identity.weights:
+                raise FormatError("the cluster's model changed during the run; run it again")
+            journal.add([FullRead(name=name, logprobs=got.logprobs[0], computed_tokens=got.computed_tokens[0])])
+        return np.array(journal.reads[name].logprobs)
+
+    found = []
+    with progress(len(items), 0, " rows") as bar:
+        async with aclosing(in_order(read, items, _REQUESTS_AT_ONCE)) as readings:
+            async for logprobs in readings:
+                found.append(logprobs)
+                bar.update()
+    return served.identity.model, found
