@@ -8,10 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 INPUTS := pyproject.toml scripts/install.sh $(wildcard constraints/*.txt)
 
 demo: .venv/.has-engine
-	$(BIN)/python -m anyjev_cluster.demo
+	$(BIN)/python -m anyjev_cluster.demo configs/local.yaml
 
 serve: .venv/.has-engine
-	$(BIN)/anyjev-cluster serve $(ARGS)
+	$(BIN)/anyjev-cluster serve $(if $(filter --model% --config%,$(ARGS)),,--config configs/local.yaml) $(ARGS)
 
 test: .venv/.has-dev
 	@scripts/get-program.sh redis-server redis-server redis-server

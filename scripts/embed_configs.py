@@ -14,6 +14,8 @@ def patch(source):
     config["http_options"]["host"] = "0.0.0.0"
     args = config["applications"][0]["args"]
     args["require_keys"] = True
+    if source == "local.yaml":  # The trial's pods are sized for this model, and its stored profiles are this one's.
+        args["models"] = [{"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "engine": "torch", "gpus": 0}]
     # The worker groups declare these resources, which keeps each part in its own pods and off the head.
     args["router_resources"] = {"anyjev-router": 1}
     for model in args["models"]:

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from pathlib import Path
 
 from anyjev_cluster import Client
 from anyjev_cluster.launch.checks import bindable_port
@@ -20,9 +21,9 @@ QUESTIONS: dict[str, Question] = {
 }
 
 
-def main() -> None:
+def main(path: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        config = load_config(http={"port": bindable_port("127.0.0.1", 0)}, store={"data_dir": folder})
+        config = load_config(path, http={"port": bindable_port("127.0.0.1", 0)}, store={"data_dir": folder})
         with running(config) as addresses, Client(addresses.http) as client:
             response = client.decide(STATE, QUESTIONS)
     print(f"\n{STATE}")
@@ -40,6 +41,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        main()
+        main(*map(Path, sys.argv[1:2]))
     except AnyJevError as error:
         sys.exit(f"error: {error}")

@@ -19,7 +19,7 @@ async def run(args: Namespace) -> None:
 
 async def measure(args: Namespace) -> ItemFigures:
     if args.question or args.profile or args.flips or args.html or args.against:
-        args.usage_error("--question, --profile, --flips, --html and --against are about one question; give --questions")
+        args.usage_error("--question, --profile, --flips, --html and --against need --questions")
     found = read_items(open_states(args.states, Dialect.given(args)), args.label_column or "label")
     if not (items := draw(found, args.sample) if args.sample else list(found)):
         raise FormatError(f"{args.states} has no states")
