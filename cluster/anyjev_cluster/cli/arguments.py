@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 Parser = argparse.ArgumentParser
-_LAYOUTS = ["state-first", "question-first", "options-first"]
 
 _LAYOUTS = ("state-first", "question-first", "options-first")
 
