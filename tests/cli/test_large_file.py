@@ -20,7 +20,7 @@ FORMATS = {"csv": (pa.csv.write_csv, pa.csv.read_csv), "parquet": (pq.write_tabl
     [
         pytest.param("csv", 20_000, 5, marks=pytest.mark.slow),
         pytest.param("csv", 100_000, 5, marks=pytest.mark.long),
-        pytest.param("parquet", 1_000_000, 80, marks=pytest.mark.long),  # Its text alone is 207 MB.
+        pytest.param("parquet", 1_000_000, 120, marks=pytest.mark.long),  # Writing takes 75; the text is 207.
     ],
 )
 async def test_many_rows_run_in_flat_memory_and_survive_a_kill(
