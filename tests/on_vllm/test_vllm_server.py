@@ -1,4 +1,4 @@
-"""A real `vllm serve`."""
+"""A real vLLM server."""
 
 import pytest
 from support.model_servers import gap_from_the_torch_engine, settings_for, vllm_server

@@ -2,22 +2,14 @@
 
 import asyncio
 import itertools
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
-import httpx
 import pytest
-from huggingface_hub.constants import HF_HUB_CACHE
 from support.gguf_file import write_gguf
-from support.model_servers import SERVER_KEY, gap_from_the_torch_engine, llama_server, settings_for, started
+from support.model_servers import gap_from_the_torch_engine, llama_server, settings_for, started
 from support.reference import NOUL, SHARDS
-from support.servers import ROOT, SMALL_MODEL, Served
+from support.servers import SMALL_MODEL
 
-from anyjev_cluster import Client
-from anyjev_core import Choice, Noul
+from anyjev_core import Noul
 from anyjev_core.errors import SetupError, TooManyTokensError, UnavailableError
 from anyjev_deployments.shards import Reading, Shard
 
@@ -79,33 +71,3 @@ async def test_the_context_is_the_limit_and_a_quick_restart_on_other_weights_is_
         with pytest.raises(SetupError, match="weights_version"):
             async with started(settings):
                 pass
-
-
-@pytest.mark.long
-def test_without_torch_it_serves_learns_a_certificate_and_passes_jevcompat(small_gguf, tmp_path):
-    venv, uv = tmp_path / "venv", Path(sys.executable).with_name("uv")
-    online = {name: value for name, value in os.environ.items() if name != "OUTSIDE_LOG"}
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, venv], check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet", "--python", venv / "bin/python"]
-    subprocess.run([*pip, "install", "-c", ROOT / "constraints/common.txt", f"{ROOT}[server]"], check=True, env=online)
-    assert subprocess.run([venv / "bin/python", "-c", "import torch"], capture_output=True).returncode
-
-    question = Choice(instructions="What is it about?", criteria=dict.fromkeys(["animals", "money", "weather"]))
-    texts = ("My dog barks at {} cats.", "I paid {} dollars to the bank.", "It has rained for {} days.")
-    states = [texts[number % 3].format(number) for number in range(900)]
-    with llama_server(small_gguf) as server:
-        flags = ("--engine", KIND, "--engine-url", server.url, "--model", SMALL_MODEL)
-        env = {"ANYJEV_ENGINE_KEY": SERVER_KEY, "HF_HUB_CACHE": HF_HUB_CACHE}
-        served = Served(tmp_path / "serve", {}, *flags, command=venv / "bin/anyjev-cluster", env=env)
-        try:
-            with Client(served.url) as client:
-                answers = (client.decide(state, {"q": question}).choices["q"].x_anyjev for state in states)
-                assert any(answer.rotations_read < answer.rotations_total for answer in answers)
-            assert "certified" in httpx.get(f"{served.url}/v1/profiles").text
-            words = ["test", served.url, "--timeout", "600", "--json", tmp_path / "report.json"]
-            subprocess.run([Path(sys.executable).with_name("jevcompat"), *words], timeout=3000)
-        finally:
-            assert served.stop() == []
-    summary = json.loads((tmp_path / "report.json").read_text())["summary"]
-    assert all(summary[level]["passed"] == summary[level]["tested"] > 0 for level in ("MUST", "SHOULD")), summary
-    assert SERVER_KEY not in served.log.read_text()

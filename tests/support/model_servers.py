@@ -61,7 +61,8 @@ def llama_server(gguf, *flags):
 
 
 def vllm_server(model, log, *flags):
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, "--dtype", "float32"]
+    """`vllm serve` looks for a package named vllm, which the CPU build is not."""
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--dtype", "float32"]
     command += ["--enforce-eager", "--block-size", 32, "--max-model-len", 2048, "--max-num-seqs", 32]
     return ModelServer(command, log, VLLM_ON_A_CPU | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}).start(*flags)
 
