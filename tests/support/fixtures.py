@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -91,14 +92,19 @@ def cluster(tmp_path_factory, small_model, simulated_path):
         {**replaying(simulated_path), "gpus": 0},
     ]
     keys = {"ANYJEV_API_KEYS": f"other, {KEY}", "ANYJEV_ADMIN_KEYS": ADMIN_KEY}
+    # As behind an office's proxy, which calls inside the cluster must not go through. This one refuses them all.
+    deaf = socket.socket()
+    deaf.bind(("127.0.0.1", 0))
+    proxy = {"http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": ""}
     try:
         args = {"routers": 2, "models": models, "learning": {"audit_rate": 0}}
-        served = Served(folder, args, "--redis-url", store.url, env=keys)
+        served = Served(folder, args, "--redis-url", store.url, env=keys | proxy)
         served.redis = store
         yield served
         left = served.stop()
     finally:
         store.kill()
+        deaf.close()
     assert (left, served.process.returncode) == ([], 0), "SIGTERM must end the cluster cleanly"
 
 

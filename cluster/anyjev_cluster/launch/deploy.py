@@ -14,6 +14,7 @@ from ray.serve.schema import ApplicationStatus
 
 from anyjev_cluster.launch.checks import bindable_port, check_exposure
 from anyjev_cluster.launch.config import ServeConfig
+from anyjev_cluster.launch.transport import serve_variables
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import SetupError
 from anyjev_deployments.serve.builder import application, gpus_of
@@ -42,7 +43,12 @@ def deployed(config: ServeConfig, own_ray: bool, allow_no_key: bool) -> Iterator
         host, port = http.host, http.port
         if not own_ray and not ray.util.client.ray.is_connected():  # Ray Client's are another machine's ports.
             bindable_port(host, port)
-        serve.start(config.proxy_location, http.model_dump(), logging_config={"enable_access_log": False})
+        serve.start(
+            config.proxy_location,
+            http.model_dump(),
+            logging_config={"enable_access_log": False},
+            controller_options={"runtime_env": {"env_vars": serve_variables()}} if own_ray else None,
+        )
     try:
         serve.run_many([target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
         _wait_until_running(config)

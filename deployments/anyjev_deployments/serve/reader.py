@@ -5,6 +5,8 @@ import contextvars
 from collections.abc import Sequence
 from typing import Any
 
+from grpc import RpcError
+from ray import serve
 from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponse
@@ -19,7 +21,8 @@ _ATTEMPTS = 4
 
 class ServeReader:
     def __init__(self, handle: DeploymentHandle[Any]) -> None:
-        self._handle = handle
+        # The builder's handle has the transport of the process that made it. A new one has this router's.
+        self._handle = handle = serve.get_deployment_handle(handle.deployment_name, handle.app_name)
         # The roster fills once the handle has connected to Serve, which it otherwise does at the first call.
         if not handle.is_initialized:
             handle._init()
@@ -66,5 +69,5 @@ class ServeReader:
             raise ReplicaLostError("a replica dropped the call; try again") from None
         except RayTaskError as error:
             raise error.cause from None
-        except (RayError, RayServeException) as error:
+        except (RayError, RayServeException, RpcError) as error:
             raise ReplicaLostError(f"no replica could take the call ({type(error).__name__}); try again") from None
