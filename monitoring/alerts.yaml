@@ -25,7 +25,17 @@ groups:
         expr: min(ray_anyjev_store_up) == 0 or sum(rate(ray_anyjev_store_errors_total{kind="unreachable"}[2m])) > 0
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: A router cannot reach the store or write to it.}
+        annotations: {summary: A router cannot reach the store.}
+      - alert: AnyjevStoreUnwritable
+        expr: min(ray_anyjev_store_writable - ray_anyjev_store_up) < 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: The store is full or read-only. Nothing is learned or published.}
+      - alert: AnyjevStoreCrowded
+        expr: max(ray_anyjev_store_used_share) > 0.6
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: The store has no room for samples. No new question learns.}
       - alert: AnyjevUnreadableRecord
         expr: sum(increase(ray_anyjev_store_errors_total{kind="unreadable"}[15m])) > 0
         labels: {severity: warning}
@@ -35,8 +45,15 @@ groups:
         expr: >-
           increase(ray_anyjev_revocations_total[1h]) > 0
           or (ray_anyjev_revocations_total unless ray_anyjev_revocations_total offset 1h)
+        labels: {severity: info}
+        annotations: {summary: A shortcut was suspended. Its question is read in full until it certifies another.}
+      - alert: AnyjevSteppingBack
+        expr: >-
+          sum by (model, reason) (rate(ray_anyjev_stepped_back_total[15m]))
+          > on (model) group_left 0.25 * sum by (model) (rate(ray_anyjev_decisions_total[15m]))
+        for: 30m
         labels: {severity: warning}
-        annotations: {summary: Traffic has drifted and a question is read in full again.}
+        annotations: {summary: Over a quarter of answers are read in full although their question has a shortcut.}
       - alert: AnyjevLowAnswerMass
         expr: histogram_quantile(0.5, sum by (model, le) (rate(ray_anyjev_answer_mass_bucket[15m]))) < 0.5
         for: 15m

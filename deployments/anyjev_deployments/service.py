@@ -38,6 +38,7 @@ from anyjev_deployments.shards import Terms
 from anyjev_deployments.store.base import FULL_SHARE, Store, UnwritableError
 
 T = TypeVar("T")
+_DRAIN_TICK_S = 0.05
 StoreState = Literal["ok", "unreachable", "unwritable"]
 
 
@@ -48,7 +49,7 @@ class Service:
         self.settings = settings
         self.store = store
         self.telemetry = telemetry = Telemetry()
-        self.models = Models(settings.models, readers, telemetry)
+        self.models = Models(settings, readers, telemetry)
         self.profiles = profiles = ProfileCache(store, settings, telemetry)
         self.catalogue = Catalogue(settings, self.models, store, profiles)
         self.learner = Learner(settings.learning, Teacher(settings, store, profiles, telemetry), store, telemetry)
@@ -59,6 +60,7 @@ class Service:
         self.feedback = Feedback(settings, self.trace, store, profiles, self.refitter, telemetry)
         self._shared: SharedWork[Served] = SharedWork()
         self._running: Counter[Priority] = Counter()
+        self._is_draining = False
 
     async def decide(self, request: DecideRequest, body: bytes, warnings: Sequence[str] = ()) -> DecideResponse:
         """`body` is what `request` was read from: equal requests share their work."""
@@ -108,7 +110,18 @@ class Service:
         if self.encoder:
             self.telemetry.observe("encoder_up", bool(self.encoder.replicas()))
         for model in self.models.all:
-            self.telemetry.observe("queued_tokens", model.dispatcher.queued_tokens, model=model.settings.model)
+            self.telemetry.observe("queued_tokens", model.dispatcher.queued_tokens, model=model.names[0])
+
+    async def drain(self) -> None:
+        """Refuse new work, and return once the rest is answered and what it taught is stored."""
+        self._is_draining = True
+        while self._running.total():
+            await asyncio.sleep(_DRAIN_TICK_S)
+        await self.learner.close()
+
+    def check_open(self) -> None:
+        if self._is_draining:
+            raise UnavailableError("the cluster is stopping")
 
     async def close(self) -> None:
         if worker := self.refitter.worker:
@@ -146,6 +159,7 @@ class Service:
         self, work: Callable[[Terms], Awaitable[T]], priority: Priority, deadline_s: float | None = None
     ) -> T:
         """Each priority has the limit to itself, so that batch work cannot get a live request refused."""
+        self.check_open()
         limits = self.settings.limits
         if self._running[priority] >= limits.requests:
             raise OverloadedError(f"the router is working on its limit of {limits.requests} requests; try again")

@@ -170,9 +170,20 @@ class Settings(Section):
     full_read_budget: int = Field(default=FULL_READ_BUDGET, ge=1)
     unseen_rotations: int | None = Field(default=None, ge=1)
 
+    @property
+    def names(self) -> list[tuple[str, ...]]:
+        """Of each model. Where several entries have the same `model`, the later ones go by their aliases alone."""
+        ids = [model.model for model in self.models]
+        return [
+            model.aliases if model.model in ids[:place] else (model.model, *model.aliases)
+            for place, model in enumerate(self.models)
+        ]
+
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
-        names = [name for model in self.models for name in (model.model, *model.aliases)]
+        if () in self.names:
+            raise ValueError(f"{self.models[self.names.index(())].model!r} is listed again, and needs `aliases` there")
+        names = [name for own in self.names for name in own]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the name {repeated[0]!r} is given to more than one model")
         return self

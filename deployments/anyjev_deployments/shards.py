@@ -105,6 +105,9 @@ class Wave:
     tokens: int = 0
     waiting_tokens: float = 0
     """This replica's share of the work that still waits at the router."""
+    reserve_s: float | None = None
+    """If set, the wave runs alone, and the replica then waits this long for the router's next one of that kind.
+    Without shards, it shows that the engine works."""
 
 
 @dataclass(frozen=True, slots=True)

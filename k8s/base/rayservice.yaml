@@ -25,6 +25,7 @@ spec:
       template:
         metadata:
           labels: {anyjev/part: ray}
+          annotations: {anyjev/drain-seconds: "25"}
         spec:
           securityContext: &non-root
             runAsNonRoot: true
@@ -52,6 +53,10 @@ spec:
                     secretKeyRef: {name: anyjev, key: redis-password}
                 - name: ANYJEV_REDIS_URL
                   value: redis://anyjev-redis:6379/0
+                # Ray drains for this long on SIGTERM, whatever the pod's grace period. An idle pod leaves sooner.
+                - name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S
+                  valueFrom:
+                    fieldRef: {fieldPath: "metadata.annotations['anyjev/drain-seconds']"}
                 - name: HF_HOME
                   value: /models
               ports:
@@ -73,9 +78,10 @@ spec:
         template:
           metadata:
             labels: {anyjev/part: ray}
+            annotations: {anyjev/drain-seconds: "650"}  # past `limits.deadline_s`
           spec:
             securityContext: *non-root
-            terminationGracePeriodSeconds: 60
+            terminationGracePeriodSeconds: 660
             containers:
               - name: ray-worker
                 image: anyjev-cluster
@@ -103,6 +109,7 @@ spec:
         template:
           metadata:
             labels: {anyjev/part: ray}
+            annotations: {anyjev/drain-seconds: "55"}
           spec:
             securityContext: *non-root
             terminationGracePeriodSeconds: 60

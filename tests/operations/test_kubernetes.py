@@ -71,3 +71,19 @@ def test_pods_are_not_root_name_a_tagged_image_and_reach_services_that_exist(ren
     services = {r["metadata"]["name"]: r["spec"]["selector"] for r in rendered if r["kind"] == "Service"}
     assert services == {store["serviceName"]: store["template"]["metadata"]["labels"] for store in stores}
     assert all(f"{name}:6379" in json.dumps(config) for name in services)
+
+
+@pytest.mark.slow
+def test_pods_drain_within_their_grace_and_share_no_claim_that_one_node_holds(rendered):
+    from anyjev_deployments.settings import Limits
+
+    config, seconds = ray_service(rendered)["spec"]["rayClusterConfig"], []
+    for pod in (group["template"] for group in (config["headGroupSpec"], *config["workerGroupSpecs"])):
+        variables = {variable["name"]: variable for variable in pod["spec"]["containers"][0]["env"]}
+        field = variables["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"]["valueFrom"]["fieldRef"]["fieldPath"]
+        seconds.append(int(pod["metadata"]["annotations"][field.split("'")[1]]))
+        assert seconds[-1] < pod["spec"].get("terminationGracePeriodSeconds", 30)
+    assert seconds[1] > Limits().deadline_s
+    claims = {r["metadata"]["name"]: r["spec"]["accessModes"] for r in rendered if r["kind"] == "PersistentVolumeClaim"}
+    used = [volume["persistentVolumeClaim"] for volume in pod["spec"]["volumes"] if "persistentVolumeClaim" in volume]
+    assert claims == {claim["claimName"]: ["ReadWriteMany"] for claim in used}

@@ -17,6 +17,7 @@ import httpx
 import psutil
 import pytest
 import yaml
+from support.callers import stop_under_load
 from support.local import body, eventually, replaying
 from support.planted import ENGINE
 from support.servers import COMMAND, KEY, ROOT, Redis, Served, free_port
@@ -175,6 +176,27 @@ def test_no_request_is_lost_with_a_replica_a_node_or_redis(nodes, ours):
     assert_undisturbed(traffic, ours)
 
 
+@pytest.mark.long
+def test_routers_grow_and_shrink_without_a_failed_request(nodes, tmp_path):
+    args = {
+        "router_autoscaling": {"min": 1, "max": 3, "target": 4, **QUICKLY},
+        "models": [{"model": "planted", "engine": ENGINE, "gpus": 0, "engine_args": {"delay_s": 0.2}}],
+    }
+    flags = ("--ray-address", nodes.cluster.address, "--redis-url", nodes.redis.url)
+    served = Served(tmp_path, args, *flags, name="scaled", route_prefix="/scaled")
+    try:
+        assert len(running("router", "scaled")) == 1
+        with load(served.url, choice(3), 24) as traffic:
+            for callers, routers in [(24, 3), (2, 1)]:
+                traffic.callers = callers
+                eventually(lambda count=routers: len(running("router", "scaled")) == count, 120, pause=0.5)
+                traffic.more(20)
+        print(f"{len(traffic.answers)} answers")
+        assert traffic.errors == []
+    finally:
+        served.stop()
+
+
 def test_a_model_starts_from_zero_and_its_hung_engine_is_replaced(ours, tmp_path):
     assert running("replica-planted") == []
     assert httpx.get(f"{ours.url}/readyz").is_success
@@ -192,7 +214,9 @@ def test_a_model_starts_from_zero_and_its_hung_engine_is_replaced(ours, tmp_path
 def test_every_metric_in_the_dashboard_and_the_alerts_is_exported(nodes, ours, simulated_path):
     from anyjev_deployments.routing.telemetry import METRICS
 
-    # Plant the one event that has not happened yet.
+    # Cause the events that have not happened yet: an unusual mix of choices, and failed audits.
+    same = {key: value for key, value in body("1", QUESTION).items() if key != "state"} | {"states": ["1"] * 100}
+    assert httpx.post(f"{ours.url}/v1/batch", json=same, timeout=100).is_success
     entry = f"anyjev:1:entry:{Trace.load(simulated_path).key}"
     progress = json.loads(nodes.redis.client.hget(entry, "progress"))
     saved = nodes.redis.client.hmget(entry, "profile", "version")
@@ -220,12 +244,16 @@ def test_killing_a_router_fails_only_the_requests_in_it(ours):
     assert len(traffic.errors) <= 8, Counter(map(str, traffic.errors))
 
 
-def test_a_name_in_use_is_refused_and_our_stop_leaves_the_neighbour(nodes, ours):
+def test_a_name_in_use_is_refused_and_our_stop_cuts_off_no_request_and_leaves_the_neighbour(nodes, ours):
     from ray import serve
 
     second = subprocess.run(ours.process.args, capture_output=True, text=True)
     assert "already runs the application 'decisions'" in second.stderr.splitlines()[-1]
-    assert (ours.stop(), ours.process.returncode) == ([], 0)
+    eventually(lambda: len(running("router")) == 2, 120, pause=0.5)
+    # Under its certificate, a request takes several waves.
+    statuses = stop_under_load(ours, lambda caller, turn: body(str(100 * caller + turn), QUESTION))
+    assert {(*set(one[:-1]), one[-1]) for one in statuses} <= {(200, 503), (503,)}
+    assert any(200 in one for one in statuses)
     assert list(serve.status().applications) == ["neighbour"]
     assert httpx.get(f"{nodes.url}/neighbour").text == "still here"
 

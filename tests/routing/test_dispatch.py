@@ -13,7 +13,7 @@ from anyjev_core.errors import DeadlineError, EngineError, OverloadedError, TooL
 from anyjev_core.messages import PublishRequest, TraceRequest
 from anyjev_core.questions import Noul
 from anyjev_core.trace import Trace
-from anyjev_deployments.routing import dispatcher
+from anyjev_deployments.routing import dispatcher, trials
 
 NOUL = Noul(instructions="Is it?")
 
@@ -62,6 +62,7 @@ async def test_a_short_request_passes_long_ones_and_recording(start_router):
 
 async def test_a_dead_replicas_shards_are_read_elsewhere(start_router, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SHUN_S", 0.1)
+    monkeypatch.setattr(trials, "_NOTICED_S", 0.1)
     router = await start_router(model={"replicas": 2})
     expected = await router.ask("x", choice())
     router.reader.dead = {"1"}

@@ -1,7 +1,9 @@
 """A fake engine, for planting biases and faults."""
 
 import asyncio
+import builtins
 import json
+import os
 import zlib
 from pathlib import Path
 
@@ -24,13 +26,15 @@ class PlantedEngine:
     """Adds a bias for each printed position to each option's merit.
 
     A state `logprobs [...]` is answered with those values, and `sleep N` takes N seconds. `hang PATH` stops the
-    engine for good if it can take that file away. Under options-first it does not see the state at all.
+    engine for good if it can take that file away. `poison PATH` adds a dot to that file and ends the process. Under
+    options-first it does not see the state at all.
     """
 
     def __init__(self, settings):
         self.delay_s = settings.engine_args.get("delay_s", 0)
         identity = ModelIdentity(model=settings.model, revision=settings.revision, dtype="float32")
         self.card = ModelCard(identity, 1 << 30, settings.engine_args.get("batch_tokens", 8192))
+        self.faults = settings.engine_args.get("faults")
         self.turn = asyncio.Lock()
         self.started = []
 
@@ -40,6 +44,10 @@ class PlantedEngine:
             for word, _, rest in {shard.state.partition(" ") for shard in shards}:
                 if word == "sleep":
                     await asyncio.sleep(float(rest.split()[0]))
+                if word == "poison":
+                    with Path(rest).open("a") as deaths:
+                        deaths.write(".")
+                    self.die()
                 if word == "hang" and Path(rest).exists():
                     Path(rest).unlink()
                     self.delay_s = 1e6
@@ -56,7 +64,16 @@ class PlantedEngine:
         logprobs = logits - np.logaddexp.reduce(logits) + np.log(0.9)
         return Reading(logprobs, cost.prefix_tokens + cost.own_tokens, cost.prefix_tokens, cost.own_tokens)
 
-    async def start(self): ...
+    def die(self):
+        os._exit(1)
+
+    async def start(self):
+        """Each line of the file `faults` spoils one start, with the built-in error that it names or with death."""
+        if self.faults and (lines := Path(self.faults).read_text().split()):
+            Path(self.faults).write_text("\n".join(lines[1:]))
+            if lines[0] == "death":
+                self.die()
+            raise getattr(builtins, lines[0])("planted")
 
     async def check_fit(self, shards): ...
 

@@ -1,11 +1,13 @@
 """The trace and profile routes, as the command line uses them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import quote
 
 from anyjev_cluster.clients.http import HttpTransport, cluster_url, with_retries
+from anyjev_cluster.terminal import say
 from anyjev_core.errors import InvalidRequestError, NotFoundError
 from anyjev_core.labels import Label
 from anyjev_core.messages import (
@@ -20,11 +22,13 @@ from anyjev_core.messages import (
 from anyjev_core.profile import Profile
 
 _LABEL_BYTES_A_REQUEST = 256 << 10
+_SLOW_S = 20
 
 
 class Admin:
     def __init__(self, url: str | None) -> None:
         self._http = HttpTransport(cluster_url(url), api_key=None, timeout=None)
+        self._has_explained = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -33,7 +37,19 @@ class Admin:
         await self._http.close()
 
     async def trace(self, request: TraceRequest) -> TraceResponse:
-        return TraceResponse.model_validate(await self._ask("POST", "/v1/traces", request.model_dump(mode="json")))
+        slow = asyncio.get_running_loop().call_later(_SLOW_S, self._explain_the_wait)
+        try:
+            return TraceResponse.model_validate(await self._ask("POST", "/v1/traces", request.model_dump(mode="json")))
+        finally:
+            slow.cancel()
+
+    def _explain_the_wait(self) -> None:
+        if not self._has_explained:
+            self._has_explained = True
+            say(
+                f"No answer for {_SLOW_S:g} s. Recording has low priority: behind live traffic it gets about a tenth "
+                "of the replicas' time. If the cluster is idle, the model is slow or still loading."
+            )
 
     async def entries(self) -> AsyncIterator[ProfileEntry]:
         after: str | None = ""

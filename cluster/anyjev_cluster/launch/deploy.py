@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 
 import ray
 from ray import serve
+from ray.exceptions import RayError
 from ray.serve.api import RunTarget
 from ray.serve.context import _get_global_client
+from ray.serve.exceptions import RayServeException
 from ray.serve.schema import ApplicationStatus
 
 from anyjev_cluster.launch.checks import bindable_port, check_exposure
@@ -17,9 +19,12 @@ from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.transport import serve_variables
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import SetupError
+from anyjev_deployments.engines.base import NotYetError
 from anyjev_deployments.serve.builder import application, gpus_of
 
 _REPORT_EVERY_S = 15
+_AUDITS_S = 60
+_LAST_BYTES_S = 1.0  # for the last answers to pass the proxy
 _LAST_ERROR = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception))(?:\(\w+\))?: (.+)$", re.MULTILINE)
 
 
@@ -49,18 +54,36 @@ def deployed(config: ServeConfig, own_ray: bool, allow_no_key: bool) -> Iterator
             logging_config={"enable_access_log": False},
             controller_options={"runtime_env": {"env_vars": serve_variables()}} if own_ray else None,
         )
+    patient = True
     try:
         serve.run_many([target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False)
         _wait_until_running(config)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host) or (f"[{host}]" if ":" in host else host)
-        yield f"http://{shown}:{port}{app.route_prefix.rstrip('/')}"
+        try:
+            yield f"http://{shown}:{port}{app.route_prefix.rstrip('/')}"
+        finally:
+            patient = False  # if another signal ends the wait
+            _drain(config)
+            patient = True
     finally:
         if own_ray:
             ray._private.worker._worker_logs_enabled = False  # or Ray reports Serve's own exit as a failure
-            serve.shutdown()  # Unlike `delete`, it lets the routers finish before the replicas go.
+            if patient:
+                serve.shutdown()
         else:
             with suppress(TimeoutError):  # Serve goes on deleting it.
-                serve.delete(app.name)
+                serve.delete(app.name, _blocking=patient)
+            is_deployed(app.name)  # Once Serve answers this, it has heard the other.
+
+
+def _drain(config: ServeConfig) -> None:
+    say("Stopping once the requests in flight are answered. Another signal stops at once ...")
+    with suppress(RayError, RayServeException, TimeoutError):  # It is gone already, or stuck.
+        routers, drained = serve.get_app_handle(config.app.name), 0
+        seconds = config.app.args.limits.deadline_s + _AUDITS_S
+        # Until the same number answer twice, since one may have started meanwhile.
+        while drained < (drained := len(routers.broadcast("drain").results(timeout_s=seconds, return_exceptions=True))):
+            time.sleep(_LAST_BYTES_S)
 
 
 def is_deployed(name: str) -> bool:
@@ -80,14 +103,28 @@ def _wait_until_running(config: ServeConfig) -> None:
     names = ", ".join(model.model for model in config.app.args.models)
     say(f"Loading {names} ...")
     started = reported = time.monotonic()
+    told = ""
     while (status := serve.status().applications[config.app.name]).status != ApplicationStatus.RUNNING:
         messages = "\n".join([status.message, *(part.message for part in status.deployments.values())])
+        kind, text = (_LAST_ERROR.findall(messages) or [("", " ".join(messages.split()))])[-1]
+        if kind in (SetupError.__name__, NotYetError.__name__):  # Serve would try again, in vain.
+            raise SetupError(text)
         if status.status == ApplicationStatus.DEPLOY_FAILED:
-            kind, text = (_LAST_ERROR.findall(messages) or [("SetupError", " ".join(messages.split()))])[-1]
-            unforeseen = f"the application did not start: {kind}: {text} (Ray's logs have the rest)"
-            raise SetupError(text if kind == "SetupError" else unforeseen)
+            cause = f"{kind}: {text}" if kind else text
+            raise SetupError(f"the application did not start: {cause} (Ray's logs have the rest)")
+        if kind and text != told:
+            say(f"A start failed, and is tried again: {kind}: {(told := text)}")
         if time.monotonic() - reported > _REPORT_EVERY_S:
             reported = time.monotonic()
-            waiting = " (waiting for free GPUs)" if "to be scheduled" in messages else ""
-            say(f"Still loading after {reported - started:.0f} s{waiting} ...")
+            say(f"Still loading after {reported - started:.0f} s{_waiting_for(config, messages)} ...")
         time.sleep(0.3)
+
+
+def _waiting_for(config: ServeConfig, messages: str) -> str:
+    """Serve says the same of a replica whose process is merely slow to start."""
+    if "to be scheduled" not in messages:
+        return ""
+    settings, free = config.app.args, ray.available_resources()
+    needs = [settings.router_resources, *({"GPU": gpus_of(model), **model.resources} for model in settings.models)]
+    lacking = {name for need in needs for name, amount in need.items() if amount > free.get(name, 0)}
+    return f" (waiting for a free {' and '.join(sorted(lacking))})" if lacking else ""

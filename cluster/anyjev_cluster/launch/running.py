@@ -44,7 +44,6 @@ def running(config: ServeConfig, ray_address: str | None = None, allow_no_key: b
         ray_client = stack.enter_context(joined_ray(ray_address, env) if ray_address else local_ray(env))
         _interrupt_on_signals()  # Ray has put in a handler of its own.
         url = stack.enter_context(deployed(config, ray_address is None, allow_no_key))
-        stack.callback(say, "Stopping ...")
         yield Addresses(url, ray_client)
 
 

@@ -16,6 +16,10 @@ _BUILT_IN = {
 }
 
 
+class NotYetError(SetupError):
+    """An engine cannot start now, for a reason that may pass."""
+
+
 class Engine(Protocol):
     """An engine's class is called with the model's `ModelSettings`, inside a running event loop."""
 

@@ -1,20 +1,24 @@
 """Finding a model's files, and the exact revision that they are."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import model_info, snapshot_download
+from huggingface_hub import constants, model_info, snapshot_download
+from huggingface_hub.errors import OfflineModeIsEnabled
 
 from anyjev_core.errors import SetupError
+from anyjev_deployments.engines.base import NotYetError
 
 _TOKENIZER = ["*.json", "*.jinja", "*.model", "*.txt"]
 _NEEDED = [*_TOKENIZER, "*.safetensors"]
 _CODE = ["*.py"]
 _VOCABULARIES = ["tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model"]
 _UNNEEDED = ["*/*", "consolidated*"]  # other formats of the same weights
+_DISK_FAULTS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT)
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 14
 
 
@@ -57,13 +61,24 @@ def fetch(
         on_download()
         folder = _snapshot(model, revision, patterns, cached_only=False)
     except Exception as error:  # The hub's errors and those of its HTTP client share no base class.
-        raise SetupError(
+        if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+            raise SetupError(
+                f"cannot write the model {model!r} to {error.filename or constants.HF_HUB_CACHE}: {error.strerror}; "
+                "set HF_HOME to a folder that has room and that this user may write"
+            ) from error
+        raise (NotYetError if _may_pass(error) else SetupError)(
             f"cannot get the model {model!r}: it is not a folder, and Hugging Face did not supply it "
             f"({type(error).__name__}); check the name and the network, and HF_TOKEN if it is gated"
         ) from error
     if not _is_complete(folder, weights):
         raise SetupError(f"the model {model!r} lacks {lack}")
     return Checkpoint(folder, folder.name)
+
+
+def _may_pass(error: Exception) -> bool:
+    if (status := getattr(getattr(error, "response", None), "status_code", None)) is not None:
+        return bool(status >= 500 or status in (408, 429))
+    return not isinstance(error, ValueError | OfflineModeIsEnabled)
 
 
 def _snapshot(model: str, revision: str | None, patterns: list[str], cached_only: bool) -> Path:

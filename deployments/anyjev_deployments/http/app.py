@@ -165,7 +165,8 @@ def make_app(service: Service, keys: Keys) -> FastAPI:
 
     @route("GET", "/readyz", gives=Health, errors=(503,), access="open")
     async def readiness(call: Call) -> Health:
-        """The same, but 503 while a model has no replica."""
+        """The same, but 503 while a model has no replica or the cluster is stopping."""
+        service.check_open()
         if not service.models.ready():
             raise UnavailableError("a model has no running replica")
         return await health(call)

@@ -130,25 +130,22 @@ class Catalogue:
         )
 
     async def _is_served(self, profile: Profile) -> bool | None:
-        model = self._models.by_name.get(profile.identity.model)
-        if (
-            model is None
-            or full_read(canonical(profile.question), self._settings.full_read_budget) != profile.rotations
-        ):
+        if full_read(canonical(profile.question), self._settings.full_read_budget) != profile.rotations:
             return False
         encoders = {head.encoder.model for head in profile.heads.values() if head.encoder}
         if encoders - {self._settings.encoder and self._settings.encoder.model}:
             return False
         if not profile.heads and profile.under(self._settings.prior_strength) is not profile:
             return False
-        if not model.dispatcher.reader.replicas():
-            return None  # Asking would start a GPU.
-        identities = identities_of(await model.dispatcher.card())
-        if profile.identity not in identities:
-            return False
-        earlier = identities[: identities.index(profile.identity) + 1]
-        (served,) = await worded(earlier, [canonical(profile.question)], [profile.rotations], self._profiles)
-        return served.identity == profile.identity
+        answer: bool | None = False
+        for model in self._models.all:
+            if not model.dispatcher.reader.replicas():  # Asking would start a GPU.
+                answer = None if model.settings.model == profile.identity.model else answer
+            elif profile.identity in (identities := identities_of(await model.dispatcher.card())):
+                earlier = identities[: identities.index(profile.identity) + 1]
+                (served,) = await worded(earlier, [canonical(profile.question)], [profile.rotations], self._profiles)
+                return served.identity == profile.identity
+        return answer
 
 
 def _stage(profile: Profile | None) -> Stage:

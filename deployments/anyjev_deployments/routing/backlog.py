@@ -19,7 +19,6 @@ class Ticket:
     identity: ModelIdentity
     """The model that the shard's profile belongs to."""
     outcome: asyncio.Future[Outcome]
-    attempts: int = 0
 
 
 @dataclass(eq=False, slots=True)

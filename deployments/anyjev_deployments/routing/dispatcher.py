@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from anyjev_core.errors import AnyJevError, EngineError, OverloadedError, UnavailableError
+from anyjev_core.errors import OverloadedError, UnavailableError
 from anyjev_core.identity import ModelIdentity
 from anyjev_core.messages import Priority
 from anyjev_deployments.routing.backlog import Backlog, Ticket
@@ -19,11 +19,11 @@ from anyjev_deployments.routing.lull import call_in_a_lull
 from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
 from anyjev_deployments.routing.replies import checked
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave
+from anyjev_deployments.routing.trials import Trials, failure, settle
+from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostError, Shard, Wave, WaveReply
 
 log = logging.getLogger(__name__)
 
-_ATTEMPTS = 4  # A shard that kills its replica must not go on to kill them all.
 _FEWEST_REQUESTS = 8  # that always fit in the queue
 _SHUN_S = 2.0  # until Serve has noticed that a replica is gone
 _SMALL_CALL = 0.25  # of an engine step
@@ -58,6 +58,7 @@ class Dispatcher:
         self._owed_to_batch = 0.0  # tokens
         self._live_at = -math.inf
         self._flush_due = False
+        self._trials = Trials(self._id, reader, self._received, self._shun, self._flush_soon)
 
     async def card(self) -> ModelCard:
         if self._card is None or self._stale:
@@ -135,16 +136,17 @@ class Dispatcher:
     def _flush(self) -> None:
         """A replica gets what keeps it busy. The rest waits here, where it coalesces and can still be passed."""
         self._flush_due = False
-        running = set(self._replicas())
+        running = set(self._replicas()) - {self._trials.replica}
         step, steps = (self._card.batch_tokens, self._card.busy_steps) if self._card else (1, 1.0)
         small = math.ceil(step * _SMALL_CALL)
         by_load = sorted(running, key=lambda r: (self._tokens(r, "live"), self._tokens(r, "batch"), random.random()))
 
         def send(replica: str, priority: Priority, share: float, most: int, steal: bool) -> bool:
-            tickets = self._backlogs[priority].take(replica, running, share, most, steal)
-            if tickets:
-                self._start(replica, tickets, priority)
-            return bool(tickets)
+            while taken := self._backlogs[priority].take(replica, running, share, most, steal):
+                if tickets := self._trials.cleared(taken):
+                    self._start(replica, tickets, priority)
+                    return True
+            return False
 
         def fill(priority: Priority, replicas: Sequence[str], most: int, held: float) -> None:
             backlog = self._backlogs[priority]
@@ -184,35 +186,29 @@ class Dispatcher:
         call.task.add_done_callback(lambda _: self._finish(call))
 
     async def _run(self, call: _Call) -> None:
-        outcomes: Sequence[Outcome | None]
+        outcomes: Sequence[Outcome] = ()
         try:
-            reply = await self.reader.read(call.replica, self._wave(call))
-            pairs = zip(call.tickets, checked([ticket.shard for ticket in call.tickets], reply.outcomes), strict=True)
-            outcomes = [self._checked(ticket, outcome, reply.identity) for ticket, outcome in pairs]
-            readings = [outcome for outcome in reply.outcomes if isinstance(outcome, Reading)]
-            self._count("tokens_computed", sum(reading.computed_tokens for reading in readings))
-            self._count("tokens_cached", sum(max(0, r.prompt_tokens - r.computed_tokens) for r in readings))
-        except ReplicaLostError as error:
-            log.warning("a replica was lost; its %d shards go to another", len(call.tickets))
-            self._count("replicas_lost")
-            self._shunned[call.replica] = time.monotonic() + _SHUN_S
-            if self._replicas() == [ANY_REPLICA]:
-                await asyncio.sleep(_SHUN_S)  # or every attempt would go to the same dead one at once
-            outcomes = [error if ticket.attempts + 1 >= _ATTEMPTS else None for ticket in call.tickets]
-        except AnyJevError as error:
-            outcomes = [error] * len(call.tickets)
+            outcomes = self._received(call.tickets, await self.reader.read(call.replica, self._wave(call)))
+        except ReplicaLostError:
+            log.warning("a replica was lost; its %d shards are read again, one state at a time", len(call.tickets))
+            self._shun(call.replica)
+            self._trials.suspect(call.tickets, call.replica)
         except Exception as error:
-            log.exception("a call to a replica failed")
-            outcomes = [EngineError(f"the replica failed with {type(error).__name__}")] * len(call.tickets)
-        for ticket, outcome in zip(call.tickets, outcomes, strict=True):
+            outcomes = [failure(error)] * len(call.tickets)
+        for ticket in call.tickets:
             self._call_of.pop(ticket, None)
-            if ticket.outcome.done():
-                continue
-            if outcome is None:
-                ticket.attempts += 1
-                self._backlogs[call.priority].add(ticket)
-            else:
-                ticket.outcome.set_result(outcome)
+        settle(call.tickets, outcomes)
+
+    def _received(self, tickets: Sequence[Ticket], reply: WaveReply) -> list[Outcome]:
+        readings = [outcome for outcome in reply.outcomes if isinstance(outcome, Reading)]
+        self._count("tokens_computed", sum(reading.computed_tokens for reading in readings))
+        self._count("tokens_cached", sum(max(0, r.prompt_tokens - r.computed_tokens) for r in readings))
+        pairs = zip(tickets, checked([ticket.shard for ticket in tickets], reply.outcomes), strict=True)
+        return [self._checked(ticket, outcome, reply.identity) for ticket, outcome in pairs]
+
+    def _shun(self, lost: str) -> None:
+        self._count("replicas_lost")
+        self._shunned[lost] = time.monotonic() + _SHUN_S
 
     def _wave(self, call: _Call) -> Wave:
         waiting = (self._live.tokens + self._batch.tokens) / len(self._replicas())

@@ -8,24 +8,23 @@ from anyjev_core.messages import DEFAULT_MODEL_NAME
 from anyjev_deployments.routing.dispatcher import Dispatcher
 from anyjev_deployments.routing.reader import ShardReader
 from anyjev_deployments.routing.telemetry import Telemetry
-from anyjev_deployments.settings import ModelSettings
+from anyjev_deployments.settings import ModelSettings, Settings
 
 
 @dataclass(frozen=True, slots=True)
 class ServedModel:
+    names: tuple[str, ...]
     settings: ModelSettings
     dispatcher: Dispatcher
 
 
 class Models:
-    def __init__(self, settings: Sequence[ModelSettings], readers: Sequence[ShardReader], telemetry: Telemetry) -> None:
+    def __init__(self, settings: Settings, readers: Sequence[ShardReader], telemetry: Telemetry) -> None:
         self.all = [
-            ServedModel(model, Dispatcher(model.model, reader, telemetry))
-            for model, reader in zip(settings, readers, strict=True)
+            ServedModel(names, model, Dispatcher(names[0], reader, telemetry))
+            for names, model, reader in zip(settings.names, settings.models, readers, strict=True)
         ]
-        self.by_name = {DEFAULT_MODEL_NAME: self.all[0]} | {
-            name: model for model in self.all for name in (model.settings.model, *model.settings.aliases)
-        }
+        self.by_name = {DEFAULT_MODEL_NAME: self.all[0]} | {name: model for model in self.all for name in model.names}
 
     def find(self, name: str) -> ServedModel:
         if name in self.by_name:

@@ -64,7 +64,6 @@ def _replicas(model: ModelSettings) -> Application:
         max_ongoing_requests=_NEVER_THE_LIMIT,
         ray_actor_options={"num_cpus": 0, "num_gpus": gpus, "resources": model.resources},
         request_router_config={"request_router_class": NamedReplicaRouter},
-        max_constructor_retry_count=2,
         logging_config=_QUIET,
     )
     return deployment(Replica).bind(model.model_copy(update={"gpus": gpus}))

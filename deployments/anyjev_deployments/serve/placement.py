@@ -2,7 +2,7 @@
 
 import random
 
-from ray.serve.request_router import PendingRequest, RequestRouter, RunningReplica
+from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
 from anyjev_deployments.serve import roster
 
@@ -12,7 +12,14 @@ class NamedReplicaRouter(RequestRouter):
 
     def update_replicas(self, replicas: list[RunningReplica]) -> None:
         super().update_replicas(replicas)
-        roster.replicas[self._deployment_id.name] = tuple(replica.replica_id.unique_id for replica in replicas)
+        self._note_roster()
+
+    def on_replica_actor_died(self, replica_id: ReplicaID) -> None:
+        super().on_replica_actor_died(replica_id)
+        self._note_roster()
+
+    def _note_roster(self) -> None:
+        roster.replicas[self._deployment_id.name] = tuple(replica_id.unique_id for replica_id in self.curr_replicas)
 
     async def choose_replicas(
         self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from anyjev_core.errors import DeadlineError
-from anyjev_deployments.engines.base import load_engine
 from anyjev_deployments.serve.scaling import OUTSTANDING_TOKENS
-from anyjev_deployments.serve.watchdog import Watchdog
+from anyjev_deployments.serve.starting import started_engine
+from anyjev_deployments.serve.turns import Turns
+from anyjev_deployments.serve.watchdog import PROBE, Watchdog
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import ModelCard, Reading, Shard, Wave, WaveReply
 
@@ -15,10 +16,10 @@ _STALL_S_ON_GPU, _STALL_S_ON_CPU = 60, 900  # One long prompt can take a CPU min
 
 class Replica:
     async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]  # Serve awaits it.
-        self._engine = load_engine(settings)
-        await self._engine.start()
+        self._engine = await started_engine(settings)
         stall_s = settings.stall_timeout_s or (_STALL_S_ON_GPU if settings.gpus else _STALL_S_ON_CPU)
         self._watchdog = Watchdog(self._engine, stall_s)
+        self._turns = Turns()
         self._waves: list[Wave] = []
         self._totals: Counter[str] = Counter()
 
@@ -29,6 +30,14 @@ class Replica:
         await self._engine.check_fit(shards)
 
     async def read(self, wave: Wave) -> WaveReply:
+        async with self._turns.shared() if wave.reserve_s is None else self._turns.alone(wave):
+            if wave.shards:
+                return await self._read(wave)
+            if wave.reserve_s:
+                await self._read(Wave([PROBE]))
+            return WaveReply(self._engine.card.identity, [])
+
+    async def _read(self, wave: Wave) -> WaveReply:
         self._watchdog.asked()
         self._waves.append(wave)
         self._totals.update(received=len(wave.shards))

@@ -61,6 +61,10 @@ class Router:
         """The same for `POST /v1/feedback`."""
         return await self._service.feedback_dict(body)
 
+    async def drain(self) -> None:
+        """For the launcher. Serve alone would stop the proxy or the replicas under the requests in flight."""
+        await self._service.drain()
+
     async def __del__(self) -> None:
         if hasattr(self, "_exporter"):
             self._exporter.cancel()

@@ -10,7 +10,7 @@ from anyjev_core.questions import Noul
 from anyjev_deployments.engines.base import Engine
 from anyjev_deployments.shards import Outcome, Shard
 
-_PROBE = Shard("ping", canonical(Noul(instructions="Is this a word?")), rotation=0)
+PROBE = Shard("ping", canonical(Noul(instructions="Is this a word?")), rotation=0)
 
 
 class Watchdog:
@@ -41,6 +41,6 @@ class Watchdog:
             raise EngineError(f"the engine has answered nothing for {silence:.0f} s")
         if not self._probe and (self._failed or self._broken or silence > self._timeout_s / 4):
             self.asked()
-            self._probe = asyncio.create_task(self._engine.read([_PROBE]))
+            self._probe = asyncio.create_task(self._engine.read([PROBE]))
         if self._broken:
             raise self._broken

@@ -8,3 +8,11 @@ images:
 patches:
   - path: serve-config.yaml
     target: {kind: RayService}
+  # During an upgrade, a ReadWriteOnce claim would keep the new replica from starting on another node.
+  - target: {kind: RayService}
+    patch: |
+      - op: replace
+        path: /spec/rayClusterConfig/workerGroupSpecs/1/template/spec/volumes/0
+        value: {name: models, emptyDir: {}}
+  - patch: |
+      {$patch: delete, apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: anyjev-models}}
