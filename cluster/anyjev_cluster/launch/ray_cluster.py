@@ -34,13 +34,16 @@ def local_ray(runtime_env: dict[str, Any]) -> Iterator[str]:
     me = psutil.Process()
     not_ours = set(me.children(recursive=True))
     try:
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            runtime_env=runtime_env,
-            **_QUIET,
-        )
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                runtime_env=runtime_env,
+                **_QUIET,
+            )
+        except Exception as error:  # That is the very class of its time-out on a busy machine.
+            raise SetupError(f"Ray did not start: {' '.join(str(error).split())[:400]}") from None
         try:
             port = bindable_port("127.0.0.1", _RAY_CLIENT_PORT)
         except SetupError:
