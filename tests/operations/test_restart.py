@@ -1,24 +1,34 @@
-"""Three Ray nodes whose head keeps its state in Redis, as under KubeRay, and a restart of all of them."""
+"""Two Ray nodes whose head keeps its state in Redis, as under KubeRay, and a restart of both."""
 
+import json
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 from support.local import body, eventually
 from support.planted import ENGINE
 from support.servers import Redis, free_port
 from support.synthetic import choice
+
+# What `serve deploy` has Ray's dashboard do, so that the head builds the application.
+DEPLOY = """
+import sys, ray
+from ray import serve
+from ray.serve.schema import ServeDeploySchema
+config = ServeDeploySchema.model_validate_json(sys.argv[2])
+ray.init(address=sys.argv[1], log_to_driver=False)
+serve.start("HeadOnly", config.http_options.model_dump(include={"host", "port"}))
+serve.context._get_global_client().deploy_apps(config)
+"""
 
 
 @pytest.mark.long
 def test_after_a_restart_only_the_nodes_new_key_and_redis_password_count(tmp_path, monkeypatch):
     from ray.cluster_utils import Cluster
 
-    http_port, gcs_port, dashboard_port = free_port(), free_port(), free_port()
+    http_port, gcs_port = free_port(), free_port()
     url = f"http://127.0.0.1:{http_port}"
 
     def status(key):
@@ -31,11 +41,12 @@ def test_after_a_restart_only_the_nodes_new_key_and_redis_password_count(tmp_pat
         monkeypatch.setenv("ANYJEV_API_KEYS", key)
         monkeypatch.setenv("ANYJEV_REDIS_PASSWORD", password)
         profiles.client.config_set("requirepass", password)
-        head = {"gcs_server_port": gcs_port, "redis_password": Redis.PASSWORD, "dashboard_port": dashboard_port}
-        cluster = Cluster(True, head_node_args=head | {"include_dashboard": True, "dashboard_host": "127.0.0.1"})
+        cluster = Cluster(
+            True,
+            head_node_args={"gcs_server_port": gcs_port, "redis_password": Redis.PASSWORD, "include_dashboard": False},
+        )
         try:
-            for part in ("router", "replica"):
-                cluster.add_node(resources={part: 1}, wait=False)
+            cluster.add_node(resources={"router": 1, "replica": 1}, wait=False)
             yield
         finally:
             for node in cluster.list_all_nodes():
@@ -55,11 +66,9 @@ def test_after_a_restart_only_the_nodes_new_key_and_redis_password_count(tmp_pat
             "http_options": {"host": "127.0.0.1", "port": http_port},
             "applications": [{"name": "anyjev", "import_path": "anyjev_deployments:build", "args": args}],
         }
-        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
 
         with nodes("old-key", "old-password"):
-            deploy = [Path(sys.executable).with_name("serve"), "deploy", tmp_path / "config.yaml"]
-            subprocess.run([*deploy, "-a", f"http://127.0.0.1:{dashboard_port}"], check=True)
+            subprocess.run([sys.executable, "-c", DEPLOY, f"127.0.0.1:{gcs_port}", json.dumps(config)], check=True)
             eventually(lambda: status("old-key") == 200, 200, pause=1)
             assert status("new-key") == 401
         with nodes("new-key", "new-password"):  # Nothing is deployed again.
