@@ -53,7 +53,18 @@ groups:
           > on (model) group_left 0.25 * sum by (model) (rate(ray_anyjev_decisions_total[15m]))
         for: 30m
         labels: {severity: warning}
-        annotations: {summary: Over a quarter of answers are read in full although their question has a shortcut.}
+        annotations: {summary: Over a quarter of answers are read in full although their question has a shortcut or a head.}
+      - alert: AnyjevGateSuspended
+        expr: >-
+          increase(ray_anyjev_gates_suspended_total[1h]) > 0
+          or (ray_anyjev_gates_suspended_total unless ray_anyjev_gates_suspended_total offset 1h)
+        labels: {severity: warning}
+        annotations: {summary: Sampled labels show more errors than a gate allows.}
+      - alert: AnyjevNoEncoder
+        expr: max(ray_anyjev_encoder_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: The encoder has no replica. Questions whose heads need it are read in full.}
       - alert: AnyjevLowAnswerMass
         expr: histogram_quantile(0.5, sum by (model, le) (rate(ray_anyjev_answer_mass_bucket[15m]))) < 0.5
         for: 15m

@@ -9,7 +9,7 @@ from support.servers import ROOT
 
 from anyjev_deployments.settings import LearningSettings, StoreSettings
 from anyjev_deployments.store import open_store
-from anyjev_deployments.store.base import LEARNING_SHARE, Sample, UnwritableError
+from anyjev_deployments.store.base import LEARNING_SHARE, NewLabel, Sample, UnwritableError
 
 DAY = 86_400
 
@@ -83,12 +83,17 @@ async def test_with_every_bound_at_its_limit_redis_stays_under_the_manifests_max
     for number in range(int(LearningSettings().max_questions * scale)):
         await sample(store, f"learning {number}", 7600 if number % 20 == 0 else 250)
     assert max((await held(store)).values()) == 7600
-    refused, profile_bytes = 0, int(1e6 * scale)
+    # At full scale, a profile is ten times one with a head, and a label has an embedding and 18 rotations.
+    refused, profile_bytes, most = 0, int(1e6 * scale), int(LearningSettings().max_labels * scale)
     for number in range(1000):
         key, version = f"published {number}", None
         try:
             for turn in range(15):
                 version = await store.publish(key, os.urandom(profile_bytes), version, keep=turn < 10)
+            for _ in range(most // 50 + 1):
+                labels = [NewLabel(os.urandom(16).hex(), os.urandom(200), os.urandom(4000), 1) for _ in range(50)]
+                await store.add_labels(key, labels, most, b"p")
+            assert (await store.read([key]))[0].labels == most
         except UnwritableError:
             if (refused := refused + 1) == 3:
                 break
