@@ -161,6 +161,8 @@ def test_out_of_scope_rows_are_counted_apart_and_against_the_gate(run, tmp_path)
     )
     assert f"The gate accepts {accepted} of them" in run(*flags, "--out-of-scope").out
     assert "“optoin 001” (1). No gate holds them back" in run(*flags[:4], "--out-of-scope").out
+    states.write_text('{"state": "state 3"}')
+    assert "has a label that is out of scope" in run(*flags, "--out-of-scope").err
 
 
 def test_a_head_that_learned_noise_by_heart_is_shown_to_know_nothing(run, tmp_path):

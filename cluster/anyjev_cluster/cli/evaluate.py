@@ -39,6 +39,8 @@ async def run(args: Namespace) -> None:
     name = " ".join(f"{flag}={value}" for flag, value in args.against)
     rival = Rival(name, trial.against(await _trial(others, journal))) if others else None
     evaluation = trial.evaluated()
+    if args.out_of_scope and not evaluation.out_of_scope:
+        say(f"No row of {args.states} has a label that is out of scope.")
     if args.html:
         with replacing(args.html) as file:
             file.write(evaluation_page(trial.trace, trial.profile, evaluation, rival).encode())
