@@ -90,7 +90,7 @@ function next({ key, full_profile: profile, samples, samples_needed: needed, fro
       element("progress", { max: wants, value: has, ariaLabel: "Progress" })]);
   }
   const ways = [command("calibrate"), " or ", command("feedback")];
-  if (!fit.temperature) steps.push(["Labels. From 30 they calibrate it, and a few hundred train a better answer: ", ...ways]);
+  if (!fit.temperature) steps.push(["Labels. From 30 they calibrate it, and a few hundred may train a better answer: ", ...ways]);
   else if (profile.aims && !fit.error_gate && !fit.miss_gate) {
     steps.push(["Labels of decisions drawn at random, to certify its gate: ", command("feedback --sampled")]);
   } else if (!fit.error_gate && !fit.miss_gate) {
