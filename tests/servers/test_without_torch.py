@@ -18,20 +18,20 @@ from support.model_servers import SERVER_KEY, llama_server
 from support.reference import save_tiny_model
 from support.servers import ROOT, SMALL_MODEL, Served
 
-from anyjev_core import Noul
+from anyjev_core import Choice
 
 pytestmark = pytest.mark.long
 BIN = Path(sys.executable).parent
+QUESTION = Choice(criteria={"late": None, "broken": None})
 WORDS = ["parcel", "late", "broken", "thanks", "refund", "today", "never", "blue", "order", "again", "kind", "slow"]
 
 
 def quick_gguf(folder, small_model):
-    """One layer of random weights that reads a prompt as a bag of words, and whose likeliest tokens are labels."""
+    """One layer of random weights whose likeliest tokens are labels."""
     save_tiny_model(folder, small_model, num_hidden_layers=1, max_position_embeddings=8192)
     weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
     vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
     labels = [at for piece, at in vocabulary.items() if re.fullmatch("Ġ?([A-Z]{1,2}|[Yy]es|[Nn]o)", piece)]
-    weights["model.layers.0.self_attn.q_proj.weight"][:] = 0
     weights["model.layers.0.self_attn.o_proj.weight"][0] = 0  # The first dimension stays put, and lifts the labels.
     weights["model.layers.0.self_attn.v_proj.weight"][:, 0] = 0
     weights["model.layers.0.mlp.down_proj.weight"][:] = 0
@@ -53,7 +53,7 @@ def served(small_model, tmp_path_factory):
     with llama_server(quick_gguf(folder / "model", small_model), "--threads", 1) as server:
         flags = ("--engine", "llamacpp-server", "--engine-url", server.url, "--model", SMALL_MODEL)
         env = {"ANYJEV_ENGINE_KEY": SERVER_KEY}
-        args = {"models": [{"min_answer_mass": 0}]}
+        args = {"models": [{"min_answer_mass": 0}], "learning": {"epsilon": 0.4}}  # Random weights earn no less.
         served = Served(folder / "serve", args, *flags, command=python.with_name("anyjev-cluster"), env=env)
         yield served
         assert served.stop() == []
@@ -63,7 +63,7 @@ def served(small_model, tmp_path_factory):
 def test_it_learns_a_certificate_and_passes_jevcompat(served, tmp_path):
     def rotations_read(number):
         state = " ".join(random.Random(number).choices(WORDS, k=8))
-        reply = http.post("/v1/systemone", json=body(state, Noul(instructions="Is it late?")))
+        reply = http.post("/v1/systemone", json=body(state, QUESTION))
         return reply.raise_for_status().json()["answers"]["q"]["x_anyjev"]["rotations_read"]
 
     with httpx.Client(base_url=served.url, timeout=300) as http, ThreadPoolExecutor(8) as callers:
