@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import snapshot_download
 
 from anyjev_cluster.cli import main
 from anyjev_core.trace import Trace
@@ -13,7 +14,7 @@ from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.learning import learner, refitter
 from support.local import LocalRouter, replaying
 from support.planted import ENGINE
-from support.servers import ADMIN_KEY, KEY, ROOT, SMALL_MODEL, Redis, Served
+from support.servers import ADMIN_KEY, ENCODER, KEY, ROOT, SMALL_MODEL, Redis, Served
 from support.synthetic import saved, simulated_trace
 
 
@@ -83,7 +84,8 @@ async def start_router(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory, small_model, simulated_path):
-    """Real Ray Serve with two routers, two replicas of a real model, two fake models, Redis and keys."""
+    """Real Ray Serve with two routers, two replicas of a real model, two fake models, an encoder, Redis and keys."""
+    snapshot_download(ENCODER, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
     folder = tmp_path_factory.mktemp("cluster")
     store = Redis(folder)
     models = [
@@ -98,6 +100,7 @@ def cluster(tmp_path_factory, small_model, simulated_path):
     proxy = {"http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": ""}
     try:
         args = {"routers": 2, "models": models, "learning": {"audit_rate": 0}}
+        args["encoder"] = {"model": ENCODER, "store_embeddings": True}
         served = Served(folder, args, "--redis-url", store.url, env=keys | proxy)
         served.redis = store
         yield served

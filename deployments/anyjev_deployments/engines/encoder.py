@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,12 @@ class SentenceEncoder:
     def __init__(self, settings: EncoderSettings) -> None:
         self.device = "cuda" if settings.gpus else "cpu"
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+        load = partial(SentenceTransformer, settings.model, revision=settings.revision, device=self.device)
         try:
-            self._model = SentenceTransformer(settings.model, revision=settings.revision, device=self.device).eval()
+            try:
+                self._model = load(local_files_only=True).eval()  # One that is cached needs no network.
+            except OSError:
+                self._model = load().eval()
         except (OSError, ValueError) as error:
             raise SetupError(
                 f"cannot load the encoder {settings.model!r} ({type(error).__name__}); it must be a Sentence "
