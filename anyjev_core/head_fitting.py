@@ -18,9 +18,11 @@ from anyjev_core.trace import Trace
 
 HEAD_LABELS = 10
 
-# Standard deviations of the normal prior on each kind of weight. Accuracy is flat over a factor of two in each.
+# Standard deviations of the normal prior on each kind of weight.
 _EMBEDDING_SPREAD, _READ_SPREAD, _GUIDE_SPREAD = 7.0, 0.45, 0.5
 _GUIDES_WEIGHT = 1.2
+# Past so many labels, the embedding's weights are let go further and the guides count less, up to this factor.
+_FEW_LABELS, _MOST_FREEDOM = 60, 2.2
 _MEAN_STATES = 5  # A guide's mean for each option is its bias, and is believed by n / (n + this).
 
 
@@ -42,9 +44,10 @@ def fit_head(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> H
 
     count, options, embedded = len(lessons), len(lessons.options), lessons.embedded if recipe.encoder else None
     blocks: list[tuple[Floats, float, Floats | None]] = []  # features, their weights' spread, the map to their guide
+    freedom = float(np.clip(np.sqrt(count / _FEW_LABELS), 1, _MOST_FREEDOM)) if embedded else 1.0
     if embedded:
         likeness = (embedded.options - embedded.options.mean(axis=0)).T if lessons.question.type == "choice" else None
-        blocks.append((embedded.vectors.astype(np.float64), _EMBEDDING_SPREAD, likeness))
+        blocks.append((embedded.vectors.astype(np.float64), _EMBEDDING_SPREAD * freedom, likeness))
     if recipe.rotations:
         read = centred_mean(lessons.logprobs[:, : recipe.rotations])
         blocks.append((read, _READ_SPREAD / _spread(read), np.eye(options)))
@@ -67,7 +70,7 @@ def fit_head(lessons: Trace, recipe: Recipe, weights: Floats | None = None) -> H
     own_spreads = (spreads * targets.any(axis=0)).ravel()
 
     def matrix(parameters: Floats) -> Floats:
-        shares = _GUIDES_WEIGHT / np.sqrt(max(1, len(guides))) + _GUIDE_SPREAD * parameters[: len(guides)]
+        shares = _GUIDES_WEIGHT / freedom / np.sqrt(max(1, len(guides))) + _GUIDE_SPREAD * parameters[: len(guides)]
         flat: Floats = shares @ guides + own_spreads * parameters[len(guides) :]
         return flat.reshape(-1, options)
 

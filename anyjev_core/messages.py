@@ -23,7 +23,7 @@ from anyjev_core.matrices import Matrix
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
 from anyjev_core.profile_v1 import ProfileV1
-from anyjev_core.questions import Content, Question
+from anyjev_core.questions import Content, Question, StoredQuestion
 
 DEFAULT_MODEL_NAME = "jev-latest"
 
@@ -238,7 +238,7 @@ class ProfileEntry(Record):
     key: str
     stage: Stage
     model: str | None = None
-    question: Question | None = None
+    question: StoredQuestion | None = None
     frozen: bool = False
     samples: int = 0
     samples_needed: int | None = None

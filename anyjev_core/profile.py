@@ -14,7 +14,7 @@ from anyjev_core.identity import ModelIdentity, profile_key
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile_parts import Aims, Author, LabelFit, Learning, Part, Reference, Rung, Shortcut, basis_of
 from anyjev_core.profile_v1 import ProfileV1
-from anyjev_core.questions import Question
+from anyjev_core.questions import StoredQuestion
 from anyjev_core.rotations import reading_order
 from anyjev_core.stages import Plan, Stage
 from anyjev_core.stopping import Rotations, score_shifts
@@ -32,7 +32,7 @@ class Profile(Part):
     change: str = Field(default="", max_length=500)
     """What made this version, in words."""
     identity: ModelIdentity
-    question: Question
+    question: StoredQuestion
     rotations: tuple[int, ...] = Field(min_length=1)
     """The full read, in reading order."""
     reference: Reference

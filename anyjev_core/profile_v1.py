@@ -18,7 +18,7 @@ from anyjev_core.profile_parts import (
     Shortcut,
     basis_of,
 )
-from anyjev_core.questions import Question
+from anyjev_core.questions import StoredQuestion
 from anyjev_core.stopping import DEFAULT_RULE, Rule
 
 # It was fitted on this many states, and kept all samples: look j took the next 500 · 2^(j−1).
@@ -38,7 +38,7 @@ class ProfileV1(Part):
     key: str
     version: int | None = None
     identity: ModelIdentity
-    question: Question
+    question: StoredQuestion
     rotations: tuple[int, ...] = Field(min_length=1)
     layout: Layout = DEFAULT_LAYOUT
     prior: Prior

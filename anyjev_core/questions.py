@@ -4,7 +4,17 @@ import json
 import warnings
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
 from anyjev_core.slips import unknown_keys
 
@@ -92,3 +102,21 @@ class Score(_Question):
 
 
 Question = Annotated[Choice | Noul | Score, Field(discriminator="type")]
+
+
+class _BlankNoul(_Question):
+    type: Literal["noul"]
+    criteria: NoulCriteria | None = None
+
+
+def _even_if_blank(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        if [(found["type"], found["loc"]) for found in error.errors()] != [("value_error", ("noul",))]:
+            raise
+        return Noul.model_construct(**dict(_BlankNoul.model_validate(value, from_attributes=True)))
+
+
+StoredQuestion = Annotated[Question, WrapValidator(_even_if_blank)]
+"""A noul of only spaces can no longer be asked, but what was stored about one still opens."""

@@ -20,7 +20,7 @@ from anyjev_core.heads import EncoderIdentity, Head, Recipe
 from anyjev_core.identity import Layout, ModelIdentity, profile_key
 from anyjev_core.prior import PriorStrength
 from anyjev_core.profile import Profile
-from anyjev_core.questions import Question
+from anyjev_core.questions import Question, StoredQuestion
 from anyjev_core.readout import Floats, Ints, usable
 from anyjev_core.rotations import reading_order
 from anyjev_core.stages import Readings
@@ -37,7 +37,7 @@ class _Format(BaseModel):
 class _Meta(ModelIdentity):
     format: Literal[1] = 1
     layout: Layout
-    question: Question
+    question: StoredQuestion
     prior_strength: PriorStrength = "auto"
     profile_key: str | None = None
     encoder: EncoderIdentity | None = None

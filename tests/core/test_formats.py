@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from support.synthetic import saved, simulated_trace
 from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.errors import FormatError
 from anyjev_core.profile import Profile
+from anyjev_core.questions import Noul
 from anyjev_core.trace import Trace
 
 TRACE = simulated_trace(500, options=3)
@@ -71,3 +73,9 @@ def test_a_profile_for_another_layout_or_question_is_refused():
         TRACE.check_fits(PROFILE.but(reference=PROFILE.reference.but(layout="options-first")))
     with pytest.raises(FormatError, match="same question"):
         simulated_trace(5, options=4).check_fits(PROFILE)
+
+
+def test_what_was_stored_about_a_blank_noul_still_opens(tmp_path):
+    trace = replace(simulated_trace(40, yes_share=0.5), question=Noul.model_construct(instructions="  "))
+    profile = calibrate(Trace.load(saved(trace, tmp_path / "trace.npz")), Goals()).profile
+    assert Profile.from_json(profile.format_1().model_dump_json()).question.instructions == "  "

@@ -17,7 +17,7 @@ from anyjev_core.labels import Features, Label, Note
 from anyjev_core.messages import Activity
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Part
-from anyjev_core.questions import Question
+from anyjev_core.questions import Question, StoredQuestion
 from anyjev_core.readout import Floats
 from anyjev_deployments.routing.profiles import Known
 from anyjev_deployments.store.base import Entry, Sample, StoredLabel
@@ -73,7 +73,7 @@ class Progress(Activity):
 
     format: Literal[2] = 2
     identity: ModelIdentity
-    question: Question
+    question: StoredQuestion
     active: bool = False
     since: int | None = None
     """These two name the shortcut that the audits and strays are of."""
