@@ -249,6 +249,26 @@ async def test_another_router_finishes_a_refit_that_was_cut_short(start, store_s
     assert (await only_entry(second)).full_profile.reference.head.labels == 100
 
 
+async def test_labels_that_come_during_another_routers_refit_are_fitted_after_it(start):
+    first, second, began, go_on = await start(), await start(), asyncio.Event(), asyncio.Event()
+
+    async def slow(*_):
+        began.set()
+        await go_on.wait()
+        return "nothing"
+
+    first.refitter._refit = slow
+    telling = [asyncio.create_task(tell(first, range(20)))]
+    await began.wait()
+    with patch.object(second.refitter, "_note", wraps=second.refitter._note) as note:
+        telling.append(asyncio.create_task(tell(second, range(20, 60))))
+        while note.call_count < 2:
+            await asyncio.sleep(0.01)
+    go_on.set()
+    await asyncio.gather(*telling)
+    assert (await only_entry(second)).full_profile.reference.head.labels == 60
+
+
 async def test_a_frozen_question_keeps_its_labels_and_its_profile(start):
     router = await start()
     await tell(router, [0])

@@ -105,7 +105,8 @@ class Refitter:
             enough, progress = False, progress.model_copy(update={"refit": waiting})
         busy = state.claimed_until > time.time()
         if busy or not (learns and (gating or enough)):
-            state = state if busy else state.but(claimed_until=0)
+            # Labels that come during another router's refit stay unseen, so that they are looked at after it.
+            state = progress.labelling if busy else state.but(claimed_until=0)
             return await self._note(entry, progress, live=live, labelling=state) and not busy
         like = await self._like(progress, known)
         # The try is counted before it is made, so that no router's death makes one more for nothing.
