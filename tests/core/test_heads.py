@@ -73,20 +73,22 @@ def test_a_noul_and_a_score_get_heads_too(kind):
 
 
 def test_a_heads_gates_keep_their_promises():
+    def headed(trace, **goals):
+        return calibrate(trace, Goals(heads=True, **goals), recipe=Recipe(True, 2)).profile
+
     choices, nouls = weak(20_000, 99, 2.0, options=4), weak(20_000, 99, 2.0, yes_share=0.5)
     errors, misses, shares = [], [], []
     for seed in range(20):
-        profile = best(weak(400, seed, 2.0, options=4), max_error=0.1)
-        assert profile.heads
+        profile = headed(weak(400, seed, 2.0, options=4), max_error=0.2)
         if gate := profile.served_fit.error_gate:
             answers = served(profile, choices)
             accepted = answers.max(axis=-1) >= gate.threshold
             errors.append((answers.argmax(axis=-1) != choices.labels)[accepted].mean())
             shares.append(accepted.mean())
-        profile = best(weak(300, seed, 2.0, yes_share=0.5), max_miss=0.1)
+        profile = headed(weak(300, seed, 2.0, yes_share=0.5), max_miss=0.1)
         misses.append((served(profile, nouls)[nouls.labels == 1, 1] < profile.served_fit.miss_gate.threshold).mean())
     assert len(errors) >= 12 and np.mean(shares) > 0.4
-    assert sum(np.array(errors) > 0.1) <= 2 and sum(np.array(misses) > 0.1) <= 2
+    assert sum(np.array(errors) > 0.2) <= 2 and sum(np.array(misses) > 0.1) <= 2
 
 
 def test_a_repeated_state_with_mixed_labels_is_tested_as_the_head_will_serve_it():

@@ -67,6 +67,7 @@ def test_the_layout_search_rejects_a_loss_and_what_too_few_labels_cannot_show():
             return replace(simulated_trace(states, **model), computed_tokens=np.full((states, 8), tokens))
 
         traces = {"state-first": costing(100), "question-first": costing(90), "options-first": costing(9, signal=1)}
+        traces = {layout: replace(trace, layout=layout) for layout, trace in traces.items()}
         return [(c.layout, c.verdict != "rejected") for c in choose(traces, Goals())]
 
     assert verdicts(400) == [("options-first", False), ("question-first", True), ("state-first", True)]
