@@ -96,9 +96,9 @@ def test_feedback_survives_a_kill_and_its_head_can_be_rolled_back(run, tmp_path,
     try:
         with Client(served.url) as client:
             before, _ = accuracy(client)
-            eventually(lambda: run("profiles", "--url", served.url, "list", "--json").json()[0]["version"])
-            run("profiles", "--url", served.url, "freeze", massive.key)
-            for row in range(299):
+            client.feedback("0", questions, {"q": truth[0]})
+            assert run("profiles", "--url", served.url, "freeze", massive.key).status == 0
+            for row in range(1, 299):
                 client.feedback(str(row), questions, {"q": truth[row]})
             run("profiles", "--url", served.url, "unfreeze", massive.key)
             client.feedback("299", questions, {"q": truth[299]})

@@ -80,7 +80,8 @@ def test_each_config_is_one_for_serve_deploy_and_builds(path):
     assert isinstance(anyjev_deployments.build(application.args), Application)
 
 
-@pytest.mark.parametrize("store", ["sqlite", pytest.param("redis", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
 def test_a_profile_survives_kill_9_and_ctrl_c_leaves_nothing(tmp_path, run, simulated_path, store):
     redis = Redis(tmp_path) if store == "redis" else None
     start = (tmp_path, {"models": [replaying(simulated_path)]}, *(["--redis-url", redis.url] if redis else []))

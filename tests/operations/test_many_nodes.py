@@ -220,7 +220,7 @@ def test_every_metric_in_the_dashboard_and_the_alerts_is_exported(nodes, ours, s
     entry = f"anyjev:1:entry:{Trace.load(simulated_path).key}"
     progress = json.loads(nodes.redis.client.hget(entry, "progress"))
     saved = nodes.redis.client.hmget(entry, "profile", "version")
-    nodes.redis.client.hset(entry, "progress", json.dumps(progress | {"evidence": 99}))
+    nodes.redis.client.hset(entry, "progress", json.dumps(progress | {"by_rows": [1e9, 1e9]}))
     named = {
         name for path in (ROOT / "monitoring").iterdir() for name in re.findall(r"ray_anyjev_\w+", path.read_text())
     }

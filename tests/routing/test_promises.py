@@ -159,6 +159,7 @@ async def test_a_state_that_always_fails_leaves_the_profile_alone(gated_router, 
 
 async def test_an_outage_pauses_the_shortcut_at_most(gated_router, monkeypatch):
     """Nothing waits for a clock, so its length does not matter: here 800 calls and 20 audits fail in it."""
+    monkeypatch.setattr("anyjev_deployments.routing.trials._NOTICED_S", 0.05)
     monkeypatch.setattr(dispatcher, "_SHUN_S", 0)
     before = await only_entry(gated_router)
     await gated_router.decide_batch_dict(body(None, QUESTION) | {"states": list(map(str, range(20)))})
