@@ -271,7 +271,7 @@ def test_serve_deploy_runs_a_config_updates_it_under_load_and_refuses_a_misspelt
         (application,) = config["applications"]
         application["runtime_env"] = {"env_vars": {"ANYJEV_API_KEYS": KEY, "ANYJEV_REDIS_URL": nodes.redis.url}}
         application["args"]["models"][0] |= replaying(simulated_path, step_s=0.05)
-        application["args"] |= changes
+        application["args"] |= {"encoder": None} | changes  # Like the model, it is too slow to load here twice.
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
         command = [Path(sys.executable).with_name("serve"), "deploy", tmp_path / "config.yaml", "-a", nodes.dashboard]
         subprocess.run(command, check=True, env=os.environ | {"RAY_ADDRESS": nodes.dashboard})
