@@ -29,7 +29,8 @@ async def test_one_of_many_publishers_wins(stores):
     tries = [stores[n % 2].publish("k", b"%d" % n, None) for n in range(10)]
     outcomes = await asyncio.gather(*tries, return_exceptions=True)
     (winner,) = [n for n, outcome in enumerate(outcomes) if not isinstance(outcome, VersionConflictError)]
-    assert await stores[0].read(["k", "other"]) == [Entry("k", b"%d" % winner, outcomes[winner]), Entry("other")]
+    won = Entry("k", b"%d" % winner, outcomes[winner], revision=1)
+    assert await stores[0].read(["k", "other"]) == [won, Entry("other")]
     assert await stores[1].publish("k", b"%d" % winner, None) == outcomes[winner], "a repeat is no conflict"
 
 
@@ -56,7 +57,8 @@ async def test_samples_keep_their_order_and_first_reading_and_count_their_repeat
     version = await one.publish("k", b"kept", None, drop_samples=False)
     assert await one.samples("k") == [(b"1", 1), (b"2", 7), (b"1", 2)]
     await one.publish("k", b"dropped", version)
-    assert await two.note("k", b"p4", 3, {b"m": Sample(b"new", 1), b"a": Sample(b"run", 1)}, 9e9)
+    assert not await two.note("k", b"p4", 3, {b"m": Sample(b"of the old profile", 1)}, 9e9)
+    assert await two.note("k", b"p4", 4, {b"m": Sample(b"new", 1), b"a": Sample(b"run", 1)}, 9e9)
     assert await one.samples("k") == [(b"new", 1), (b"run", 1)]
 
 
@@ -171,7 +173,7 @@ async def test_a_profile_survives_kill_9_of_redis(redis_server):
     with pytest.raises(UnavailableError):
         await store.ping()
     redis_server.start()
-    assert await store.read(["k"]) == [Entry("k", b"x", version)]
+    assert await store.read(["k"]) == [Entry("k", b"x", version, revision=1)]
     assert await store.publish("j", b"y", None) > version
     await store.close()
 

@@ -76,7 +76,7 @@ class Entry:
     frozen: bool = False
     progress: bytes | None = None
     revision: int = 0
-    """Counts the writes of `progress`."""
+    """Counts the writes of `progress` and the publishes that drop the samples, so that none comes in after one."""
     samples: int = 0
     """Distinct states."""
     labels: int = 0

@@ -131,7 +131,10 @@ version = redis.call('INCR', P .. 'version')
 local history = cmsgpack.pack(latest({{version, ARGV[2], ARGV[4], ARGV[6]}}, entry_history()))
 redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'history', history)
 if ARGV[4] == '1' then redis.call('HSET', entry, 'keep', 1) end
-if ARGV[5] == '1' then drop_samples(key) end
+if ARGV[5] == '1' then
+  drop_samples(key)
+  redis.call('HINCRBY', entry, 'revision', 1)
+end
 list()
 return {1, version}
 """

@@ -121,6 +121,7 @@ class SqliteStore:
             _remember(db, key, keep, time.time())
             if drop_samples:
                 db.execute("DELETE FROM samples WHERE key = ?", [key])
+                db.execute("UPDATE entries SET revision = revision + 1 WHERE key = ?", [key])
             return int(version)
 
         return await self._run(publish)
