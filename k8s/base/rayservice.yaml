@@ -48,6 +48,9 @@ spec:
                 - name: HF_TOKEN
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: hf-token, optional: true}
+                - name: ANYJEV_ENGINE_KEY
+                  valueFrom:
+                    secretKeyRef: {name: anyjev, key: engine-key, optional: true}
                 - name: ANYJEV_REDIS_PASSWORD
                   valueFrom:
                     secretKeyRef: {name: anyjev, key: redis-password}
