@@ -24,6 +24,12 @@ serve.context._get_global_client().deploy_apps(config)
 """
 
 
+def agent_ports():
+    """A raylet gives its agents only 15 s to choose their own, which a busy machine misses."""
+    names = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+    return {f"{name}_port": free_port() for name in names}
+
+
 @pytest.mark.long
 def test_after_a_restart_only_the_nodes_new_key_and_redis_password_count(tmp_path, monkeypatch):
     from ray.cluster_utils import Cluster
@@ -41,12 +47,10 @@ def test_after_a_restart_only_the_nodes_new_key_and_redis_password_count(tmp_pat
         monkeypatch.setenv("ANYJEV_API_KEYS", key)
         monkeypatch.setenv("ANYJEV_REDIS_PASSWORD", password)
         profiles.client.config_set("requirepass", password)
-        cluster = Cluster(
-            True,
-            head_node_args={"gcs_server_port": gcs_port, "redis_password": Redis.PASSWORD, "include_dashboard": False},
-        )
+        head = {"gcs_server_port": gcs_port, "redis_password": Redis.PASSWORD, "include_dashboard": False}
+        cluster = Cluster(True, head_node_args=head | agent_ports())
         try:
-            cluster.add_node(resources={"router": 1, "replica": 1}, wait=False)
+            cluster.add_node(resources={"router": 1, "replica": 1}, wait=False, **agent_ports())
             yield
         finally:
             for node in cluster.list_all_nodes():
