@@ -94,6 +94,10 @@ class ModelCard:
     once, and one more."""
     later_wordings: tuple[int, ...] = ()
     """The versions of the prompt that questions are read in, besides the identity's."""
+    busy_calls: int = 2
+    """How many calls it must hold so that it never waits, however small they are."""
+    start_s: float = 0
+    """How long the replica took to start its engine."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

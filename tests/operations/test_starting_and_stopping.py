@@ -51,8 +51,10 @@ def test_a_poisonous_state_fails_alone_two_revisions_serve_and_a_second_signal_s
         assert texts
         assert {name: text for name, text in texts.items() if "Traceback" in text} == {}
 
-        def status(state):
-            return client.post("/v1/systemone", json=body(state, choice(3))).status_code
+        def status(state, model="planted"):
+            return client.post("/v1/systemone", json=body(state, choice(3), model=model)).status_code
+
+        assert status(f"poison {tmp_path / 'alone'}", "next") == 502  # It waits for the only replica's successor.
 
         states = [f"good {number}" for number in range(200)]
         states.insert(40, f"poison {deaths}")

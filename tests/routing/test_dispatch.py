@@ -68,9 +68,21 @@ async def test_a_dead_replicas_shards_are_read_elsewhere(start_router, monkeypat
     router.reader.dead = {"1"}
     assert await router.ask("x", choice()) == expected
     assert router.counted("replicas_lost") == 1
-    router.reader.dead = {"0", "1"}
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+async def test_with_every_replica_dead_a_live_caller_is_told_and_batch_work_waits(start_router, monkeypatch, replicas):
+    monkeypatch.setattr(trials, "_PAUSE_S", 0.01)
+    monkeypatch.setattr(trials, "_HICCUP_S", 0.01)
+    router = await start_router(model={"replicas": replicas}, limits={"deadline_s": 20})
+    router.reader.dead = set(router.reader.by_name)
+    batch = asyncio.create_task(router.ask("later", NOUL, priority="batch"))
     with pytest.raises(UnavailableError):
-        await router.ask("x", choice())
+        await router.ask("now", NOUL)
+    assert not batch.done()
+    router.reader.dead = set()
+    monkeypatch.setattr(trials, "_NOTICED_S", 0)
+    assert "noul" in await batch
 
 
 async def test_abandoned_work_leaves_the_queue_and_harms_nobody(start_router):

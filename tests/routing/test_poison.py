@@ -7,7 +7,7 @@ import pytest
 from support.local import body
 from support.synthetic import choice
 
-from anyjev_core.errors import EngineError
+from anyjev_core.errors import DeadlineError, EngineError
 from anyjev_deployments.routing import dispatcher, trials
 from anyjev_deployments.serve.replica import Replica
 from anyjev_deployments.serve.turns import Turns
@@ -85,13 +85,26 @@ async def test_one_poisonous_state_among_200_fails_alone_and_a_retry_ends_no_rep
     assert len(fleet.successors) == deaths == 2
 
 
-async def test_batch_work_never_risks_the_last_replica(cluster_of_two, tmp_path):
+@pytest.mark.parametrize("priority", ["live", "batch"])
+async def test_no_work_risks_the_last_replica(cluster_of_two, tmp_path, priority):
     (router, _), fleet = cluster_of_two
     states = [f"poison {tmp_path / 'deaths'}", *(f"good {number}" for number in range(200))]
-    request = body(None, choice(3)) | {"states": states}
+    request = body(None, choice(3)) | {"states": states, "x_anyjev": {"priority": priority}}
     del request["state"]
     results = (await router.decide_batch_dict(request))["results"]
     assert [place for place, result in enumerate(results) if "error" in result] == [0]
+    assert (len(fleet.successors), fleet.fewest) == (2, 1)
+
+
+async def test_a_caller_who_gives_up_and_comes_again_does_not_risk_it_either(cluster_of_two, tmp_path):
+    (router, _), fleet = cluster_of_two
+    poison = f"poison {tmp_path / 'deaths'}"
+    for number in itertools.count():
+        with pytest.raises((DeadlineError, EngineError)) as caught:
+            await router.ask(poison, choice(3 + number), rotations=1, deadline_s=0.05)
+        if caught.type is EngineError:
+            break
+        await asyncio.sleep(0.03)
     assert (len(fleet.successors), fleet.fewest) == (2, 1)
 
 

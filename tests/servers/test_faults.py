@@ -14,13 +14,15 @@ from support.servers import free_port
 from support.synthetic import choice
 from transformers import AutoTokenizer
 
+from anyjev_cluster.launch import checks
 from anyjev_cluster.launch.config import load_config
 from anyjev_core.errors import EngineError, InvalidRequestError, OverloadedError, SetupError, UnavailableError
-from anyjev_deployments.engines.servers import link, server
+from anyjev_deployments.engines.servers import link, pool, server
 from anyjev_deployments.engines.servers.api import Room
 from anyjev_deployments.engines.servers.engine import ServerEngine
 from anyjev_deployments.engines.servers.gate import Gate
 from anyjev_deployments.prompts import builder
+from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Reading, Shard
 
 ONE = SHARDS[:1]
@@ -44,6 +46,7 @@ def tokenizer(folder):
 @pytest.fixture
 async def pair(tokenizer, monkeypatch):
     monkeypatch.setattr(server, "POLL_S", 0.02)
+    monkeypatch.setattr(pool, "POLL_S", 0.02)
     monkeypatch.setattr(link, "_PAUSES_S", (0.001,) * 3)
     monkeypatch.setattr(ServerEngine, "load_tokenizer", lambda _: tokenizer)
     monkeypatch.setattr(builder, "Chat", CHAT)
@@ -124,7 +127,36 @@ async def test_servers_must_have_one_model_and_one_must_be_up(pair, settings, re
     await pair[1].stop()
     async with started(settings(*pair)) as engine:
         assert isinstance((await engine.read(ONE))[0], Reading)
-    assert "cannot be reached" in await refusal(pair[1])
+    assert "cannot be reached" in await refusal(pair[1], engine_args={"timeout_s": 0.01})
+
+
+async def test_a_start_waits_for_a_server(one, settings, caplog):
+    await one.stop()
+    engine = ServerEngine(ModelSettings(**settings(one)))
+    starting = asyncio.create_task(engine.start())
+    await until(lambda: "cannot be reached" in caplog.text)
+    await one.start()
+    await starting
+    assert isinstance((await engine.read(ONE))[0], Reading)
+    engine.close()
+
+
+async def test_small_requests_that_come_one_by_one_reach_every_server(pair, tokenizer, settings, start_router):
+    servers = [*pair, await ScriptedServer(tokenizer).start()]
+    router, asking = await start_router(model=settings(*servers)), []
+    (engine,) = router.reader.engines
+    try:
+        for each in servers:
+            each.reads.clear()
+        for number in (1, 2, 3):
+            asking.append(asyncio.create_task(router.ask(str(number), choice(3))))
+            await until(lambda busy=number: len(+engine._pool._load) == busy)
+        for each in servers:
+            each.reads.set()
+        await asyncio.gather(*asking)
+    finally:
+        engine.close()
+        await servers[2].stop()
 
 
 async def test_the_key_comes_from_the_environment_and_reaches_no_log(one, settings, refusal, monkeypatch, caplog):
@@ -273,6 +305,14 @@ async def test_live_requests_pass_batch_ones_and_share_a_context():
 
     await asyncio.gather(request("a", "batch", 90), request("b", "batch", 60), request("c", "live", 60))
     assert (order, max(most)) == (["a", "c", "b"], 90)
+
+
+async def test_the_launcher_names_an_address_where_nothing_listens(one, monkeypatch):
+    monkeypatch.setattr(checks, "_SERVER_PATIENCE_S", 0)
+    wrong = f"http://127.0.0.1:{free_port()}"
+    checks.await_a_server([wrong, one.url])
+    with pytest.raises(SetupError, match=f"no model server listens at {wrong}; start it, or check --engine-url"):
+        checks.await_a_server([wrong])
 
 
 def test_addresses_are_taken_as_people_give_them():

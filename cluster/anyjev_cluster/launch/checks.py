@@ -3,6 +3,9 @@
 import asyncio
 import ipaddress
 import socket
+import time
+from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import SetupError
@@ -10,6 +13,8 @@ from anyjev_deployments.engines.base import installed_engine
 from anyjev_deployments.http.keys import Keys
 from anyjev_deployments.settings import BUILT_IN_ENGINES, ModelSettings, StoreSettings
 from anyjev_deployments.store import open_store
+
+_SERVER_PATIENCE_S = 30
 
 
 def check_exposure(host: str, allow_no_key: bool) -> None:
@@ -43,6 +48,28 @@ def check_store(settings: StoreSettings) -> None:
             await store.close()
 
     asyncio.run(ping())
+
+
+def await_a_server(urls: Sequence[str]) -> None:
+    """A replica would wait minutes for one, and a mistake in the address would show only in Ray's logs."""
+    if not urls or any(map(_listens, urls)):
+        return
+    absent = f"listens at {' or '.join(urls)}"
+    say(f"Nothing {absent} yet; waiting up to {_SERVER_PATIENCE_S} s ...")
+    give_up_at = time.monotonic() + _SERVER_PATIENCE_S
+    while not any(map(_listens, urls)):
+        if time.monotonic() > give_up_at:
+            raise SetupError(f"no model server {absent}; start it, or check --engine-url")
+        time.sleep(0.2)
+
+
+def _listens(url: str) -> bool:
+    parts = urlsplit(url)
+    try:
+        with socket.create_connection((parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)), 3):
+            return True
+    except OSError:
+        return False
 
 
 def fetch_model(model: ModelSettings) -> None:

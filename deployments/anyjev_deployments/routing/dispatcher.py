@@ -138,7 +138,7 @@ class Dispatcher:
         self._flush_due = False
         running = set(self._replicas()) - {self._trials.replica}
         step, steps = (self._card.batch_tokens, self._card.busy_steps) if self._card else (1, 1.0)
-        small = math.ceil(step * _SMALL_CALL)
+        small, busy_calls = math.ceil(step * _SMALL_CALL), self._card.busy_calls if self._card else 2
         by_load = sorted(running, key=lambda r: (self._tokens(r, "live"), self._tokens(r, "batch"), random.random()))
 
         def send(replica: str, priority: Priority, share: float, most: int, steal: bool) -> bool:
@@ -157,10 +157,11 @@ class Dispatcher:
                     if backlog and not self._tokens(replica, priority):
                         send(replica, priority, share, most, steal)
             for replica in replicas:
-                # One call runs while the next waits there. A third has to be worth its overhead.
+                # A call beyond those that keep the replica busy has to be worth its overhead.
                 while backlog and self._tokens(replica, priority) < held:
                     calls = sum(call.priority == priority for call in self._calls.get(replica, ()))
-                    if (calls > 1 and backlog.tokens < small) or not send(replica, priority, most, most, False):
+                    needless = calls >= busy_calls and backlog.tokens < small
+                    if needless or not send(replica, priority, most, most, False):
                         break
 
         for replica in by_load:
@@ -191,8 +192,7 @@ class Dispatcher:
             outcomes = self._received(call.tickets, await self.reader.read(call.replica, self._wave(call)))
         except ReplicaLostError:
             log.warning("a replica was lost; its %d shards are read again, one state at a time", len(call.tickets))
-            self._shun(call.replica)
-            self._trials.suspect(call.tickets, call.replica)
+            self._trials.suspect(call.tickets, call.replica, self._card.start_s if self._card else 0)
         except Exception as error:
             outcomes = [failure(error)] * len(call.tickets)
         for ticket in call.tickets:

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 
 from cachetools import LRUCache, TTLCache
 
@@ -21,14 +21,16 @@ _REMEMBERED_S = 600  # or each retry by a client would end two more replicas
 _RESERVED_S = 3.0  # between two trials
 _PAUSE_S = 0.5
 _NOTICED_S = 45.0  # By then Serve has taken away a replica whose engine is dead.
-_SPARE_PATIENCE_S = 300.0
+_LONGEST_START_S = 300.0  # that is waited for
+_HICCUP_S = 2.0  # When no replica has answered for this long, a live caller is told.
 _GUILTY = "a replica ended while it read this state and question alone, so they are refused for ten minutes"
 
 
 class Trials:
     """Each state and question that a lost replica held is read on a replica that has nothing else to do.
 
-    That replica has just answered, so its loss then convicts the one state.
+    That replica has just answered, so its loss then convicts the one state. It is not the last one that works,
+    unless no other is to be expected.
     """
 
     def __init__(
@@ -42,38 +44,47 @@ class Trials:
         self._router, self._reader = router, reader
         self._checked, self._on_loss, self._on_free = checked, on_loss, on_free
         self._suspects: dict[Hashable, list[Ticket]] = {}
+        self._untried: TTLCache[int, None] = TTLCache(65_536, _REMEMBERED_S)  # states, whose callers may come again
         self._guilty: TTLCache[int, None] = TTLCache(4096, _REMEMBERED_S)
         self._lost_at: LRUCache[str, float] = LRUCache(256)
+        self._successor_s = 0.0
         self._spare_until = -math.inf
+        self._in_doubt = False  # whether any replica works
         self._task: asyncio.Task[None] | None = None
         self.replica: str | None = None
         """The one that is reserved now."""
 
-    def suspect(self, tickets: Iterable[Ticket], lost: str) -> None:
-        self._lost_at[lost] = now = time.monotonic()
-        if set(self._reader.replicas()) - {lost}:
-            self._spare_until = now + _SPARE_PATIENCE_S
+    def suspect(self, tickets: Iterable[Ticket], lost: str, start_s: float) -> None:
+        """`start_s` is how long an engine has taken to start."""
+        self._successor_s = _NOTICED_S + min(2 * start_s, _LONGEST_START_S)
+        self._lose(lost)
         for ticket in tickets:
-            self._suspects.setdefault(_case(ticket.shard), []).append(ticket)
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._try_all())
+            self._untried[hash(ticket.shard.state)] = None
+            self._hold(ticket)
 
     def cleared(self, tickets: list[Ticket]) -> list[Ticket]:
         """Those that may go to a replica with others. The rest are refused, or join their state's trial."""
-        if not (self._suspects or self._guilty):
+        if not (self._suspects or self._untried or self._guilty):
             return tickets
         others: list[Ticket] = []
         for ticket in tickets:
             if self._is_guilty(ticket.shard):
                 settle([ticket], [EngineError(_GUILTY)])
+            elif hash(ticket.shard.state) in self._untried or _case(ticket.shard) in self._suspects:
+                self._hold(ticket)
             else:
-                self._suspects.get(_case(ticket.shard), others).append(ticket)
+                others.append(ticket)
         return others
+
+    def _hold(self, ticket: Ticket) -> None:
+        self._suspects.setdefault(_case(ticket.shard), []).append(ticket)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._try_all())
 
     async def _try_all(self) -> None:
         failing_since = math.inf
         while self._suspects:
-            if self._next() is None:
+            if self._next() is None and not self._in_doubt:
                 await asyncio.sleep(_PAUSE_S if self._suspects else 0)
                 continue
             running = self._reader.replicas() or [ANY_REPLICA]
@@ -82,11 +93,9 @@ class Trials:
                 await self._try_on(replica)
                 failing_since = math.inf
             except Exception as error:  # Not while it read a suspect.
-                self._lose(replica)
                 failing_since = min(failing_since, time.monotonic())
-                if time.monotonic() - failing_since > 2 * _NOTICED_S:
-                    while self._suspects:
-                        settle(self._suspects.popitem()[1], repeat(failure(error)))
+                self._lose(replica)
+                self._give_up(error, failing_since)
             finally:
                 self.replica = None
                 self._on_free()
@@ -95,6 +104,7 @@ class Trials:
 
     async def _try_on(self, replica: str) -> None:
         await self._reader.read(replica, Wave([], self._router, reserve_s=_RESERVED_S))
+        self._in_doubt = False
         if replica == ANY_REPLICA and self._reader.replicas():  # One is up now, but only a name keeps us with it.
             await self._reader.read(replica, Wave([], self._router, reserve_s=0))
             return
@@ -110,25 +120,37 @@ class Trials:
                 return
             except Exception as error:
                 settle(tickets, repeat(failure(error)))
+            self._untried.pop(hash(tickets[0].shard.state), None)
         await self._reader.read(replica, Wave([], self._router, reserve_s=0))
 
     def _next(self) -> Hashable | None:
-        """Batch work waits for a lost replica's successor rather than risk the last one. A live caller cannot."""
+        """None while only one replica is well and a lost one's successor may yet come."""
         now = time.monotonic()
         well = sum(now - self._lost_at.get(replica, -math.inf) > _NOTICED_S for replica in self._reader.replicas())
-        may_wait = well < 2 and now < self._spare_until
+        waits = well < 2 and now < self._spare_until
         for case, tickets in list(self._suspects.items()):
             settle([ticket for ticket in tickets if self._is_guilty(ticket.shard)], repeat(EngineError(_GUILTY)))
             tickets[:] = [ticket for ticket in tickets if not ticket.outcome.done()]
-            terms = [ticket.shard.terms for ticket in tickets]
             if not tickets:
                 del self._suspects[case]
-            elif not may_wait or any(t.priority == "live" or t.deadline - now < _SPARE_PATIENCE_S for t in terms):
+            elif not waits:
                 return case
         return None
 
+    def _give_up(self, error: Exception, failing_since: float) -> None:
+        """If every replica has failed since then. Batch work stays until Serve must have taken them away."""
+        if any(self._lost_at.get(replica, -math.inf) < failing_since for replica in self._reader.replicas()):
+            return
+        failed_s, patience_s = time.monotonic() - failing_since, {"live": _HICCUP_S, "batch": 2 * _NOTICED_S}
+        waiting = chain.from_iterable(self._suspects.values())
+        if late := [ticket for ticket in waiting if failed_s > patience_s[ticket.shard.terms.priority]]:
+            settle(late, repeat(failure(error)))
+
     def _lose(self, replica: str) -> None:
-        self._lost_at[replica] = time.monotonic()
+        self._lost_at[replica] = now = time.monotonic()
+        self._in_doubt = True
+        if len({replica, *self._reader.replicas()} - {ANY_REPLICA}) > 1:
+            self._spare_until = now + self._successor_s
         self._on_loss(replica)
 
     def _is_guilty(self, shard: Shard) -> bool:

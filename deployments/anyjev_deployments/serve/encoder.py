@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from anyjev_core.messages import Priority
+from anyjev_deployments.serve.starting import patiently
 from anyjev_deployments.settings import EncoderSettings
 from anyjev_deployments.shards import Embeddings
 
@@ -12,7 +13,8 @@ class EncoderReplica:
     async def __init__(self, settings: EncoderSettings) -> None:  # type: ignore[misc]  # Serve awaits it.
         from anyjev_deployments.engines.encoder import EncoderQueue, SentenceEncoder  # Only a replica loads torch.
 
-        self._queue = EncoderQueue(await asyncio.to_thread(SentenceEncoder, settings))
+        encoder = await patiently(settings.model, lambda: asyncio.to_thread(SentenceEncoder, settings))
+        self._queue = EncoderQueue(encoder)
 
     async def embed(self, texts: Sequence[str], priority: Priority, limit: float) -> Embeddings:
         return await self._queue.embed(texts, priority, limit)

@@ -1,11 +1,13 @@
 """The deployment that holds one copy of a model."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from anyjev_core.errors import DeadlineError
 from anyjev_deployments.serve.scaling import OUTSTANDING_TOKENS
-from anyjev_deployments.serve.starting import started_engine
+from anyjev_deployments.serve.starting import patiently, started_engine
 from anyjev_deployments.serve.turns import Turns
 from anyjev_deployments.serve.watchdog import PROBE, Watchdog
 from anyjev_deployments.settings import ModelSettings
@@ -16,7 +18,9 @@ _STALL_S_ON_GPU, _STALL_S_ON_CPU = 60, 900  # One long prompt can take a CPU min
 
 class Replica:
     async def __init__(self, settings: ModelSettings) -> None:  # type: ignore[misc]  # Serve awaits it.
-        self._engine = await started_engine(settings)
+        began = time.monotonic()
+        self._engine = await patiently(settings.model, lambda: started_engine(settings))
+        self._start_s = time.monotonic() - began
         stall_s = settings.stall_timeout_s or (_STALL_S_ON_GPU if settings.gpus else _STALL_S_ON_CPU)
         self._watchdog = Watchdog(self._engine, stall_s)
         self._turns = Turns()
@@ -24,7 +28,7 @@ class Replica:
         self._totals: Counter[str] = Counter()
 
     async def card(self) -> ModelCard:
-        return self._engine.card
+        return replace(self._engine.card, start_s=self._start_s)
 
     async def check_fit(self, shards: Sequence[Shard]) -> None:
         await self._engine.check_fit(shards)

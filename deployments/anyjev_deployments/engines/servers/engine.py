@@ -65,9 +65,14 @@ class ServerEngine(LanguageModelEngine):
             dtype=self.settings.engine,  # No server says its precision.
             prompt_version=self.wordings[0],
         )
-        servers = len(self.settings.engine_url)
-        tokens, parallel = self._step * servers, self._api.parallel_shards
-        return ModelCard(identity, self.max_prompt_tokens, tokens, parallel, later_wordings=self.wordings[1:])
+        return ModelCard(
+            identity,
+            self.max_prompt_tokens,
+            self._step * len(self.settings.engine_url),
+            self._api.parallel_shards,
+            later_wordings=self.wordings[1:],
+            busy_calls=self._pool.busy_calls,
+        )
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
         """The readings are all of the model that `card` names when this returns."""

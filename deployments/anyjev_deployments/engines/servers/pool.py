@@ -30,18 +30,17 @@ class Pool:
         self._load: Counter[Server] = Counter()  # tokens not yet answered
 
     async def start(self, patience_s: float) -> int | None:
-        """The smallest context. One server must be up, and all that are up must be fit and alike."""
+        """The smallest context. One server must come up, and all that are up must be fit and alike."""
         give_up_at = time.monotonic() + patience_s
         while True:
             await asyncio.gather(*(server.examined() for server in self._servers))
             up = [server for server in self._servers if server.serves]
-            loading = any(server.fault and server.fault.status == 503 for server in self._servers)
-            if up or not loading or time.monotonic() > give_up_at:
+            for server in self._servers:
+                if isinstance(server.fault, UnfitError):
+                    raise SetupError(f"{server} {server.fault}")
+            if up or time.monotonic() > give_up_at:
                 break
             await asyncio.sleep(POLL_S)
-        for server in self._servers:
-            if isinstance(server.fault, UnfitError):
-                raise SetupError(f"{server} {server.fault}")
         if not up:
             first = self._servers[0]
             raise SetupError(f"{first} {first.fault or 'keeps restarting'}; start it, or check --engine-url")
@@ -50,6 +49,10 @@ class Pool:
                 raise SetupError(f"{up[0]} has {up[0].serves!r}, and {server} has {server.serves!r}; they must match")
         self.serves = up[0].serves or ""
         return min(filter(None, (server.context for server in up)), default=None)
+
+    @property
+    def busy_calls(self) -> int:
+        return sum(server.busy_calls for server in self._servers)
 
     async def watch(self) -> None:
         try:

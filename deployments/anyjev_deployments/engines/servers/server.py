@@ -43,6 +43,11 @@ class Server:
     def __str__(self) -> str:
         return f"the model server at {self.api.link.url}"
 
+    @property
+    def busy_calls(self) -> int:
+        """Where a state is read in one slot at a time, each slot needs a state. And one more must be waiting."""
+        return 1 + (1 if self.api.shares_prefixes else self._gate.room.requests)
+
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(POLL_S)
