@@ -45,7 +45,9 @@ def reference_with(prior: Floats, states: float, like: Trace, prior_strength: Pr
     return Reference(layout=like.layout, prior=prior.tolist(), alpha=alpha, alpha_source=source, states=states)
 
 
-def certified(profile: Profile, sample: Counted, delta: float, share: float = 1) -> Profile | None:
+def certified(
+    profile: Profile, sample: Counted, delta: float, share: float = 1, least_saving: float = LEAST_SAVING
+) -> Profile | None:
     """The profile with the cheapest threshold that `sample` supports and that keeps its gate, if that saves enough.
 
     The profile must not be fitted on the sample.
@@ -60,11 +62,11 @@ def certified(profile: Profile, sample: Counted, delta: float, share: float = 1)
         found = (gated, found[1]) if found else None
     elif profile.reference.label_fit and profile.reference.label_fit.error_gate:
         return None
-    if found is None or found[1].mean_rotations > (1 - LEAST_SAVING) * stages[-1].costs.sum():
+    if found is None or found[1].mean_rotations > (1 - least_saving) * stages[-1].costs.sum():
         return None
     mix = np.bincount(walked.scores[:, -1].argmax(axis=-1), sample.counts[0], len(sample.trace.options)).astype(int)
     shortcut = shortcut.but(state="active", threshold=found[0], certificate=found[1], mix=tuple(mix.tolist()))
-    return profile.but(shortcut=shortcut)
+    return profile.but(shortcut=shortcut.but(draft=shortcut.draft and shortcut.draft.uncertified()))
 
 
 def suspended(profile: Profile) -> Profile:

@@ -145,8 +145,8 @@ def fed_back(trace: Trace, profile: Profile | None, sampled: bool) -> Label:
     (served,) = probabilities(profile.plan().replay(trace.readings)[0] / temperature_of(fit))
     note = note.but(
         choice=int(served.argmax()),
-        accept=bool(served.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,
-        flag=bool(served[1] >= fit.miss_gate.threshold) if fit and fit.miss_gate else None,
+        accept=fit and fit.accepts(served),
+        flag=fit and fit.flags(served),
         gates=gates_name(profile),
     )
     scores = {head.digest: Matrix.of(trace.scores[name], "float32") for name, head in profile.heads.items()}

@@ -4,12 +4,15 @@ Each step is a function of the current profile and the first so many samples. Wh
 same result, and taking it again is no second try.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from anyjev_core.certificate import trials_needed
-from anyjev_core.fitting import certified, fit, reference_with, suspended
+from anyjev_core.draft_fitting import certified_either_way, with_candidate
+from anyjev_core.drafts import Drafter
+from anyjev_core.fitting import fit, reference_with, suspended
 from anyjev_core.mix import differs, is_steady
 from anyjev_core.prior import PriorStrength, fit_prior
 from anyjev_core.profile import Profile
@@ -34,10 +37,12 @@ class Course:
     epsilon: float
     delta: float
     looks: int
+    drafts: Mapping[str, str] = field(default_factory=dict)
+    """By a model's id: the settings of its draft, in words."""
 
-    @property
-    def settings(self) -> str:
-        return f"rule={self.rule} prior_strength={self.prior_strength} epsilon={self.epsilon} delta={self.delta}"
+    def settings(self, model: str) -> str:
+        own = f"rule={self.rule} prior_strength={self.prior_strength} epsilon={self.epsilon} delta={self.delta}"
+        return f"{own} draft={self.drafts[model]}" if model in self.drafts else own
 
     def samples_needed(self, profile: Profile | None) -> int | None:
         """How many distinct samples the next step needs in the store, or None if nothing is left to learn."""
@@ -49,15 +54,22 @@ class Course:
             return FIT_STATES
         if learning.looks >= self.looks or profile.shortcut is None:
             return None
-        least = trials_needed(self._epsilon(profile), self.delta / 2 ** (learning.looks + 1))
+        tries = 2 if profile.shortcut.draft else 1
+        least = trials_needed(self._epsilon(profile), self.delta / 2 ** (learning.looks + 1) / tries)
         states = max(least, 500 * 2**learning.looks if learning.looks else FIRST_LOOK_STATES)
         return learning.spent + states if states <= _MOST_LOOK_STATES else None
 
-    def advance(self, profile: Profile | None, samples: Trace, rows: Ints) -> Profile:
+    def advance(self, profile: Profile | None, samples: Trace, rows: Ints, drafter: Drafter | None = None) -> Profile:
         """The next version, from `samples_needed` distinct states in the order of their coming, and their repeats.
 
         The samples are needed again only if its `learning.spent` says so.
         """
+        if profile and (shortcut := profile.shortcut) and (draft := shortcut.draft):
+            is_same = drafter is not None and drafter.identity == draft.identity
+            profile = profile if is_same else profile.but(shortcut=shortcut.but(draft=None))
+        return with_candidate(self._next(profile, samples, rows), samples, drafter)
+
+    def _next(self, profile: Profile | None, samples: Trace, rows: Ints) -> Profile:
         if profile is None or profile.learning is None or profile.learning.step == "fit":
             return self._fitted(profile, samples, spent=len(samples), looks=0)
         learning, reference = profile.learning.but(spent=0), profile.reference
@@ -73,14 +85,15 @@ class Course:
 
     def stepped_back(self, profile: Profile, why: str) -> Profile:
         """Suspends the shortcut alone. The reference's reads go on to certify a new one."""
-        settings = profile.learning.settings if profile.learning else self.settings
+        settings = profile.learning.settings if profile.learning else self.settings(profile.identity.model)
         learning = Learning(step="look", settings=settings)
         return _by_traffic(suspended(profile), f"suspended the shortcut: {why}", learning)
 
     def outdates(self, profile: Profile) -> bool:
         """Whether traffic fitted the profile under other settings."""
         learning = profile.learning if profile.reference.fitted_by == "traffic" else None
-        return learning is not None and learning.step == "look" and learning.settings != self.settings
+        settings = self.settings(profile.identity.model)
+        return learning is not None and learning.step == "look" and learning.settings != settings
 
     def restarted(self, profile: Profile) -> Profile:
         return _by_traffic(suspended(profile), "the cluster's settings changed", Learning(step="fit"))
@@ -92,7 +105,7 @@ class Course:
     def _fitted(self, old: Profile | None, samples: Trace, spent: int, looks: int) -> Profile:
         new = fit(samples, self.rule, self.prior_strength, self.epsilon)
         new = new.but(reference=new.reference.but(fitted_by="traffic"), withdrawn=old.withdrawn if old else None)
-        learning = Learning(step="look", looks=looks, spent=spent, settings=self.settings)
+        learning = Learning(step="look", looks=looks, spent=spent, settings=self.settings(samples.identity.model))
         return _by_traffic(new, f"fitted the prior on {len(samples)} states", learning)
 
     def _is_stale(self, profile: Profile, samples: Trace) -> bool:
@@ -114,7 +127,7 @@ class Course:
         learning = profile.learning.but(looks=look, spent=0)
         since = profile.shortcut.since if profile.active else profile.version
         aiming = profile.but(shortcut=profile.shortcut.but(epsilon=self._epsilon(profile), since=since))
-        if found := certified(aiming, sample, self.delta, share=2.0**-look):
+        if found := certified_either_way(aiming, sample, self.delta, share=2.0**-look):
             return _by_traffic(found, f"certified the shortcut on {sample.states} states", learning)
         return _by_traffic(suspended(profile), f"{sample.states} states certified no shortcut worth having", learning)
 

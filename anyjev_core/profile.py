@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from anyjev_core.canonical import canonical
+from anyjev_core.drafts import Draft
 from anyjev_core.errors import FormatError, describe, problems_of
 from anyjev_core.heads import ENCODER, HEAD, Head, HeadStage
 from anyjev_core.identity import ModelIdentity, profile_key
@@ -70,6 +71,8 @@ class Profile(Part):
             raise ValueError("a reference of the kind head has one, and so has its shortcut; no other has")
         if any(head.weights.columns != count or head.rotations > len(self.rotations) for head in self.heads.values()):
             raise ValueError("a head is for another question")
+        if shortcut and shortcut.draft and shortcut.draft.weights.columns != count:
+            raise ValueError("the draft is for another question")
         offsets = shortcut.offsets if shortcut else None
         if offsets is not None and list(map(len, offsets)) != [count] * len(self.rotations):
             raise ValueError(f"offsets must be {len(self.rotations)} rows of {count}")
@@ -115,6 +118,19 @@ class Profile(Part):
         return {name: head for name, head in found.items() if head}
 
     @property
+    def takes_draft(self) -> bool:
+        """Labels were not fitted on a draft's scores, so their temperature and gates would not hold for it."""
+        return self.shortcut is not None and not (
+            self.reference.head or self.reference.label_fit or self.shortcut.rungs
+        )
+
+    @property
+    def draft(self) -> Draft | None:
+        """The one that goes before the active shortcut's rotations, on a cluster that has its model."""
+        draft = self.active.draft if self.active and self.takes_draft else None
+        return draft if draft and draft.certificate else None
+
+    @property
     def served_fit(self) -> LabelFit | None:
         """The label fit of the usual answer."""
         return self.active.label_fit if self.active else self.fallback_fit
@@ -156,7 +172,7 @@ class Profile(Part):
         return (Rotations(score_shifts(len(self.rotations), log_prior, offsets), shortcut.rule),)
 
     def plan(self) -> Plan:
-        """The usual way of answering: the shortcut if it is active, and the reference otherwise."""
+        """The usual way of answering, but for any draft: the shortcut if it is active, and the reference otherwise."""
         return Plan(self.stages(), self.active.threshold if self.active else None)
 
     def fixed_plan(self, count: int | None = None, alpha: float | None = None) -> Plan:

@@ -8,10 +8,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, Rate
+from anyjev_core.drafts import Draft
 from anyjev_core.gates import ErrorGate, MissGate
 from anyjev_core.heads import Head
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
 from anyjev_core.prior import Alpha
+from anyjev_core.readout import Floats
 from anyjev_core.stopping import DEFAULT_RULE, Rule
 
 Author = Literal["person", "traffic"]
@@ -39,6 +41,13 @@ class LabelFit(Part):
     temperature: float | None = Field(default=None, ge=1e-3)
     error_gate: ErrorGate | None = None
     miss_gate: MissGate | None = None
+
+    def accepts(self, served: Floats) -> bool | None:
+        """Of one answer's probabilities, as is `flags`."""
+        return bool(served.max() >= self.error_gate.threshold) if self.error_gate else None
+
+    def flags(self, served: Floats) -> bool | None:
+        return bool(served[1] >= self.miss_gate.threshold) if self.miss_gate else None
 
     def without_gates(self) -> "LabelFit | None":
         return LabelFit(basis=self.basis, temperature=self.temperature) if self.temperature else None
@@ -102,6 +111,8 @@ class Shortcut(Part):
     rungs: tuple[Rung, ...] = ()
     """For several thresholds, so that traffic can move it without new labels."""
     head: Head | None = None
+    draft: Draft | None = None
+    """Without a certificate, it is the next look's candidate."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

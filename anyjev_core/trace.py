@@ -82,7 +82,7 @@ class Trace:
     """The setting of the cluster that recorded it."""
     embedded: Embedded | None = None
     scores: Mapping[str, Floats] = field(default_factory=dict)
-    """By a head stage's name: [states, options]. They belong to one profile, and are not saved."""
+    """By the name of a head's or a draft's stage: its readings [states, options]. They are not saved."""
 
     @classmethod
     def empty(cls, identity: ModelIdentity, question: Question, layout: Layout, rotations: int) -> Self:

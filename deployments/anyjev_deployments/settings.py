@@ -16,7 +16,8 @@ from anyjev_deployments.server_urls import ServerUrls
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SERVER_ENGINES = ("vllm-server", "sglang-server", "llamacpp-server")
-BUILT_IN_ENGINES = ("auto", "vllm", "torch", *SERVER_ENGINES)
+_OWN_ENGINES = ("auto", "vllm", "torch")
+BUILT_IN_ENGINES = (*_OWN_ENGINES, *SERVER_ENGINES)
 _WAY_TO_REDIS = ("redis_url", "redis_password")
 
 
@@ -64,6 +65,9 @@ class ModelSettings(Section):
     gpus: float | None = Field(default=None, ge=0)
     resources: dict[str, float] = {}
     tensor_parallel: int = Field(default=1, ge=1)
+    draft: str | None = None
+    """The name of another, cheaper model of the cluster."""
+    draft_cost: float | None = Field(default=None, gt=0, lt=1)
 
     @field_validator("engine")
     @classmethod
@@ -186,6 +190,18 @@ class Settings(Section):
         names = [name for own in self.names for name in own]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the name {repeated[0]!r} is given to more than one model")
+        return self
+
+    @model_validator(mode="after")
+    def _drafts_are_served(self) -> Self:
+        by_name = {name: model for names, model in zip(self.names, self.models, strict=True) for name in names}
+        for model in (model for model in self.models if model.draft is not None):
+            if (draft := by_name.get(model.draft or "", model)) is model:
+                raise ValueError(f"the draft {model.draft!r} must be the name of another of the models")
+            if not draft.fewest_replicas:
+                raise ValueError("a draft's autoscaling.min must be at least 1: requests do not wait for it to start")
+            if model.draft_cost is None and {model.engine, draft.engine} - set(_OWN_ENGINES):
+                raise ValueError("draft_cost is needed, since only the vllm and torch engines know a model's size")
         return self
 
 

@@ -98,6 +98,8 @@ class ModelCard:
     """How many calls it must hold so that it never waits, however small they are."""
     start_s: float = 0
     """How long the replica took to start its engine."""
+    size: int = 1
+    """About how many weights a token passes through, by which a draft's cost is reckoned."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

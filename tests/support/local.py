@@ -49,16 +49,17 @@ class DirectReader:
 
 class LocalRouter(Service):
     @classmethod
-    async def start(cls, store, model=None, embeds=None, **args):
+    async def start(cls, store, model=None, embeds=None, others=(), **args):
         settings = parse_settings(
-            {"models": [{"model": "planted", "engine": ENGINE, **(model or {})}], "store": store, **args}
+            {"models": [{"model": "planted", "engine": ENGINE, **(model or {})}, *others], "store": store, **args}
         )
-        replicas = {str(index): object.__new__(Replica) for index in range(settings.models[0].replicas)}
-        for replica in replicas.values():
-            await replica.__init__(settings.models[0])
-        reader = DirectReader(replicas)
-        router = cls(settings, [reader], open_store(settings.store), embeds)
-        router.reader, router.dispatcher = reader, router.models.all[0].dispatcher
+        readers = []
+        for served in settings.models:
+            readers.append(DirectReader({str(index): object.__new__(Replica) for index in range(served.replicas)}))
+            for replica in readers[-1].by_name.values():
+                await replica.__init__(served)
+        router = cls(settings, readers, open_store(settings.store), embeds)
+        router.reader, router.dispatcher = readers[0], router.models.all[0].dispatcher
         router.published, publish = {}, router.store.publish
 
         async def remembering(key, profile, *args, **more):

@@ -43,6 +43,9 @@ def _serve(command: Parser) -> None:
     add("--engine", metavar="NAME", help="auto, vllm, torch, vllm-server, sglang-server or llamacpp-server")
     add("--engine-url", action="extend", nargs="+", metavar="URL", help="running servers; --model is their tokenizer")
     add("--encoder", metavar="ID", help="a sentence encoder for heads, such as sentence-transformers/all-MiniLM-L6-v2")
+    add(
+        "--draft", metavar="ID", help="a cheaper model that answers first, where traffic certifies that this saves work"
+    )
     add("--replicas", type=_count, metavar="N", help="copies of the model (default: 1)")
     add("--host", help="default: 127.0.0.1; any other needs ANYJEV_API_KEYS or --allow-no-key")
     add("--port", type=int, help="default: 8000")

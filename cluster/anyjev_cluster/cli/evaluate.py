@@ -39,6 +39,8 @@ async def run(args: Namespace) -> None:
     name = " ".join(f"{flag}={value}" for flag, value in args.against)
     rival = Rival(name, trial.against(await _trial(others, journal))) if others else None
     evaluation = trial.evaluated()
+    if trial.profile and trial.profile.draft:
+        say("These figures leave out the profile's draft, which has a certificate of its own at the same ε.")
     if args.out_of_scope and not evaluation.out_of_scope:
         say(f"No row of {args.states} has a label that is out of scope.")
     if args.html:

@@ -23,6 +23,7 @@ def run(args: Namespace) -> None:
         http={"host": args.host, "port": args.port},
         model={"model": args.model, "engine": args.engine, "engine_url": args.engine_url, "replicas": args.replicas},
         encoder=args.encoder,
+        draft=args.draft,
         store={"redis_url": args.redis_url, "data_dir": args.data_dir},
     )
     with suppress(KeyboardInterrupt), running(config, args.ray_address, args.allow_no_key) as addresses:

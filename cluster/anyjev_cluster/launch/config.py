@@ -54,6 +54,7 @@ def load_config(
     model: dict[str, Any] | None = None,
     store: dict[str, Any] | None = None,
     encoder: str | None = None,
+    draft: str | None = None,
 ) -> ServeConfig:
     """`http`, `model` and `store` hold flags by their keys; None leaves the file's value. `model` is the first."""
     document: Any = {"applications": [{}]}
@@ -73,6 +74,11 @@ def load_config(
         section.update({key: value for key, value in (flags or {}).items() if value is not None})
     if encoder:
         args["encoder"] = (args["encoder"] or {}) | {"model": encoder, "revision": None}
+    if draft:
+        main = args["models"][0]
+        main["draft"] = draft = str(Path(draft).expanduser()) if draft.startswith("~") else draft
+        if not any(draft in (entry["model"], *entry["aliases"]) for entry in args["models"]):
+            args["models"] += ({"model": draft, "engine": "torch" if main["engine"] == "torch" else "auto"},)
     # Ray's workers have another home and may have another working folder.
     args["store"]["data_dir"] = Path(args["store"]["data_dir"]).expanduser().absolute()
     for entry in filter(None, (*args["models"], args["encoder"])):

@@ -18,6 +18,8 @@ def earnings(profile: Profile) -> dict[str, str]:
         found["head"] = f"a head on {head.recipe} ({head.labels} labels)"
     if profile.active and (certificate := profile.active.certificate):
         found["shortcut"] = f"a shortcut at {percent(certificate.epsilon)} ({certificate.mean_rotations:.1f} rotations)"
+    if (draft := profile.draft) and draft.certificate:
+        found["draft"] = f"a draft by {draft.identity.model} (at the cost of {draft.certificate.mean_rotations:.1f})"
     if fit and fit.temperature:
         found["temperature"] = f"a temperature of {fit.temperature:.2f}"
     if fit and fit.error_gate:

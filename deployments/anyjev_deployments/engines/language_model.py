@@ -92,7 +92,9 @@ class LanguageModelEngine(ABC):
         )
         # The next step is chosen as one ends, before a router has heard of it, so one more must be waiting.
         busy_steps, parallel = steps_at_once + 1, 2 if on_gpu else 1
-        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, parallel, busy_steps, self.wordings[1:])
+        text = self.config.get_text_config()
+        size = 12 * getattr(text, "num_hidden_layers", 1) * getattr(text, "hidden_size", 1) ** 2  # as if dense
+        return ModelCard(identity, self.max_prompt_tokens, batch_tokens, parallel, busy_steps, self.wordings[1:], size)
 
     async def start(self) -> None:
         """Refuse a model that does not begin its reply with a label, even for the plainest questions."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from anyjev_core.drafts import DRAFT
 from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
 from anyjev_core.readout import Floats
 from anyjev_core.stages import Plan
@@ -31,7 +32,9 @@ class Audited(NamedTuple):
     new: bool
     """This router has not audited the state before, since the shortcut became active."""
     readings: Floats
-    """[steps, options], of every stage in turn."""
+    """[steps, options], of every stage in turn but a draft."""
+    draft: Floats | None
+    """[options], if the draft is there and could read the state."""
 
 
 class Auditor:
@@ -85,10 +88,15 @@ class Auditor:
         await asyncio.gather(*self.running, return_exceptions=True)
 
     async def _audit(self, decision: Decision, served: Sequence[tuple[str, int]], readers: Readers) -> None:
-        stages, shortcut = decision.plan.stages, decision.shortcut
+        stages, shortcut = [stage for stage in decision.plan.stages if stage.name != DRAFT], decision.shortcut
         exits = Exits.pending(decision.plan, len(served), len(decision.subject.question.options))
         for stage in stages:  # The last is the reference, whose scores stay.
             await run(Plan((stage,)), readers.by_stage, exits.answered, exits)
+        if draft := readers.draft:
+            try:
+                await draft.read(range(len(served)), 1, 1)
+            finally:
+                draft.release(range(len(served)))
         for place, (state, choice) in enumerate(served):
             if place in exits.errors:
                 if shortcut:
@@ -98,7 +106,8 @@ class Auditor:
             disagreed = bool(exits.scores[place].argmax() != choice)
             name = hash((decision.key, shortcut and shortcut.since, state))
             readings = np.concatenate([readers.by_stage[stage.name].values[place] for stage in stages])
-            self._tell(decision, Audited(state, disagreed, name not in self._audited, readings))
+            drafted = draft.values[place, 0] if draft and draft.counts[place] else None
+            self._tell(decision, Audited(state, disagreed, name not in self._audited, readings, drafted))
             if shortcut:
                 self._audited[name] = None
                 self.was_read(decision.key, 1)

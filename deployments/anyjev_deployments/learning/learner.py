@@ -11,7 +11,8 @@ from anyjev_core.errors import UnavailableError
 from anyjev_core.readout import Floats
 from anyjev_core.trace import state_digest
 from anyjev_deployments.learning.auditor import Audited, Auditor
-from anyjev_deployments.learning.progress import Audit, Batch, pack_sample
+from anyjev_deployments.learning.progress import Audit, Batch
+from anyjev_deployments.learning.samples import pack_sample
 from anyjev_deployments.learning.teacher import Teacher
 from anyjev_deployments.routing.decision import Decided, Decision
 from anyjev_deployments.routing.telemetry import Telemetry
@@ -61,9 +62,10 @@ class Learner:
         batch.rotations_read += int(decided.rotations_used[answered].sum())
         if shortcut is None:
             wanted = answered.tolist() if self._wants_samples(decision) else []
-            if known.heads:  # The shortcut's own stage is still to be read.
+            if known.heads or decision.draft:  # The shortcut's own stage is still to be read.
                 self._auditor.complete(decided, wanted)
-            for state in () if known.heads else wanted:
+                return
+            for state in wanted:
                 self._sample(batch, decision, decided.states[state], decided.readers.rotations.values[state])
             return
         # Under a shortcut only the hard states are read in full, and they are no fair sample. Audits are one.
@@ -95,11 +97,15 @@ class Learner:
         has_use = decision.question.type == "choice" or course.prior_strength not in ("auto", 0)
         return decision.subject.terms.teaches and has_use and course.samples_needed(decision.known.profile) is not None
 
-    def _sample(self, batch: Batch, decision: Decision, state: str, readings: Floats) -> None:
+    def _sample(
+        self, batch: Batch, decision: Decision, state: str, readings: Floats, draft: Floats | None = None
+    ) -> None:
         if held := batch.samples.get(digest := state_digest(state)):
             batch.samples[digest] = Sample(held.packed, held.rows + 1)
         elif self._buffered_bytes < _BUFFERED_BYTES:
-            batch.samples[digest] = Sample(pack_sample(readings, decision.known), 1)
+            drafter = None if draft is None else decision.drafter
+            batch.drafter = drafter or batch.drafter
+            batch.samples[digest] = Sample(pack_sample(readings, decision.known, drafter, draft), 1)
             self._buffered_bytes += _size(batch.samples[digest])
 
     def _audited(self, decision: Decision, audited: Audited) -> None:
@@ -108,7 +114,7 @@ class Learner:
         if decision.shortcut and len(batch.audits) < _AUDITS_A_BATCH:
             batch.audits.append(Audit(decision.shortcut.since, audited.disagreed, audited.new))
         if self._wants_samples(decision):
-            self._sample(batch, decision, audited.state, audited.readings)
+            self._sample(batch, decision, audited.state, audited.readings, audited.draft)
 
     async def _work(self) -> None:
         while self._open or self._sealed:

@@ -1,4 +1,4 @@
-"""What the store keeps about a question besides its profile: the running record, the samples and the labels."""
+"""What the store keeps about a question besides its profile: the running record and the labels."""
 
 import json
 import math
@@ -7,9 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 from pydantic import ConfigDict, Field
 
+from anyjev_core.drafts import Drafter
 from anyjev_core.drift import ALARM, NO_SUMS, Sums, evidence, weigh
 from anyjev_core.errors import FormatError
 from anyjev_core.identity import ModelIdentity
@@ -18,8 +18,6 @@ from anyjev_core.messages import Activity
 from anyjev_core.profile import Profile
 from anyjev_core.profile_parts import Part
 from anyjev_core.questions import Question, StoredQuestion
-from anyjev_core.readout import Floats
-from anyjev_deployments.routing.profiles import Known
 from anyjev_deployments.store.base import Entry, Sample, StoredLabel
 
 _REMEMBERED_BATCHES = 32
@@ -46,6 +44,7 @@ class Batch:
     rotations_read: int = 0
     samples: dict[str, Sample] = field(default_factory=dict)
     """By state digest."""
+    drafter: Drafter | None = None
     audits: list[Audit] = field(default_factory=list)
     strays: Counter[int | None] = field(default_factory=Counter)
     """By the shortcut's `since`: decisions that the guard sent back, less those that it let through."""
@@ -159,22 +158,3 @@ def stored_label(label: StoredLabel) -> Label:
         return Label(state=label.state, note=stored_note(label), features=Features.model_validate_json(label.features))
     except ValueError:
         raise FormatError(_BAD_LABEL) from None
-
-
-def pack_sample(readings: Floats, known: Known) -> bytes:
-    """`readings` is [steps, options], of every stage in turn."""
-    return sample_header(known) + readings.astype("<f4").tobytes()
-
-
-def unpack_samples(packed: list[bytes], known: Known, steps: int, options: int) -> Floats:
-    """[samples, steps, options]"""
-    header = sample_header(known)
-    if not all(one.startswith(header) and len(one) == len(header) + 4 * steps * options for one in packed):
-        raise FormatError("a sample is damaged, is for another layout, or is from a later release")
-    values = np.frombuffer(b"".join(one[len(header) :] for one in packed), "<f4")
-    return values.reshape(len(packed), steps, options)
-
-
-def sample_header(known: Known) -> bytes:
-    """The format, and then the layout of the rotations or the heads whose scores it holds."""
-    return (f"2:{known.heads}:" if known.heads else f"1:{known.layout}:").encode()

@@ -8,12 +8,14 @@ import time
 import numpy as np
 
 from anyjev_core.canonical import canonical
+from anyjev_core.drafts import DRAFT, Drafter
 from anyjev_core.errors import EngineError, FormatError, VersionConflictError
 from anyjev_core.learning import FIRST_LOOK_STATES, Course
 from anyjev_core.profile import Profile
 from anyjev_core.readout import usable
 from anyjev_core.trace import UNLABELLED, Trace
-from anyjev_deployments.learning.progress import Batch, Progress, sample_header, stored_progress, unpack_samples
+from anyjev_deployments.learning.progress import Batch, Progress, stored_progress
+from anyjev_deployments.learning.samples import is_current, unpack_samples
 from anyjev_deployments.routing.profiles import Known, ProfileCache
 from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
@@ -29,7 +31,8 @@ _YOUNG_SHARE = 29 / 30
 
 def course_of(settings: Settings) -> Course:
     learning = settings.learning
-    return Course(learning.rule, settings.prior_strength, learning.epsilon, learning.delta, learning.looks)
+    drafts = {model.model: f"{model.draft} at {model.draft_cost}" for model in settings.models if model.draft}
+    return Course(learning.rule, settings.prior_strength, learning.epsilon, learning.delta, learning.looks, drafts)
 
 
 class Teacher:
@@ -52,7 +55,7 @@ class Teacher:
             progress = progress or Progress(identity=batch.identity, question=batch.question).following(profile)
             if batch.id not in progress.batches:
                 progress = progress.adding(batch, profile)
-                new = await self._keyed(batch, sample_header(known)) if needed else {}
+                new = await self._keyed(batch, known) if needed else {}
                 expires_at = time.time() + self._settings.expire_s * (1 if profile else _YOUNG_SHARE)
                 record, most = progress.model_dump_json().encode(), (needed or 0) + FIRST_LOOK_STATES
                 if not await self._store.note(key, record, entry.revision, new, expires_at, most):
@@ -72,13 +75,14 @@ class Teacher:
             log.error("question %s does not learn until it is reset: %s", key, error)
         return True
 
-    async def _keyed(self, batch: Batch, header: bytes) -> dict[bytes, Sample]:
+    async def _keyed(self, batch: Batch, known: Known) -> dict[bytes, Sample]:
         """The samples by a hash that nobody without the store's secret can test a guessed state against."""
         self._secret = secret = self._secret or await self._store.secret()
+        options = len(canonical(batch.question).options)
         return {
             hashlib.blake2b(digest.encode(), key=secret, digest_size=16).digest(): sample
             for digest, sample in batch.samples.items()
-            if sample.packed.startswith(header)
+            if is_current(sample.packed, known, options)
         }
 
     async def _advance(self, key: str, known: Known, batch: Batch) -> Known | None:
@@ -93,19 +97,23 @@ class Teacher:
             return None  # It was reset meanwhile.
         packed, options = [sample.packed for sample in samples], len(canonical(batch.question).options)
         heads = list(profile.heads) if profile else []
-        values = unpack_samples(packed, known, len(heads) or len(batch.rotations), options)
+        draft = profile.shortcut.draft if profile and profile.shortcut else None
+        drafter = batch.drafter or (draft and Drafter(draft.identity, draft.cost))
+        steps = len(heads) or len(batch.rotations)
+        values, drafts = unpack_samples(packed, known, steps, options, drafter and drafter.identity)
         unread = np.broadcast_to(np.nan, (needed, len(batch.rotations), options))
         trace = Trace(
             identity=batch.identity,
             question=batch.question,
             layout=known.layout,
             logprobs=unread if heads else usable(values, values.shape),
-            scores={name: values[:, step] for step, name in enumerate(heads)},
+            scores={name: values[:, step] for step, name in enumerate(heads)} | {DRAFT: drafts},
             labels=np.full(needed, UNLABELLED),
             state_digests=np.arange(needed).astype(str),  # The store has kept each state once.
         )
         rows = np.array([sample.rows for sample in samples])
-        return await self._publish(await asyncio.to_thread(self.course.advance, profile, trace, rows), profile)
+        new = await asyncio.to_thread(self.course.advance, profile, trace, rows, drafter)
+        return await self._publish(new, profile)
 
     async def _publish(self, new: Profile, old: Profile | None) -> Known:
         spent = new.learning and new.learning.spent and self.course.samples_needed(new)

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from anyjev_core.answers import Answer
 from anyjev_core.canonical import canonical, state_text
+from anyjev_core.drafts import Drafter, DraftStage
 from anyjev_core.errors import AnyJevError, InvalidRequestError
 from anyjev_core.heads import HEAD, option_texts
 from anyjev_core.matrices import Matrix
@@ -22,7 +23,7 @@ from anyjev_deployments.routing.decision import Decided, Decision, Listener
 from anyjev_deployments.routing.guard import Guard
 from anyjev_deployments.routing.heads import Embedder, Encoder, PassedError
 from anyjev_deployments.routing.loop import Exits, all_or_none, run
-from anyjev_deployments.routing.models import Models
+from anyjev_deployments.routing.models import Models, ServedModel
 from anyjev_deployments.routing.profiles import Known, ProfileCache
 from anyjev_deployments.routing.readers import Readers
 from anyjev_deployments.routing.rotations import RotationReader, Subject
@@ -120,7 +121,8 @@ class Decider:
         )
 
     async def _plan(self, request: Asking, terms: Terms, many: bool) -> list[Decision]:
-        dispatcher = self._models.find(request.model).dispatcher
+        model = self._models.find(request.model)
+        dispatcher, drafter = model.dispatcher, await self._models.drafter(model)
         identities, asked = identities_of(await dispatcher.card()), request.x_anyjev or NO_OVERRIDES
         forms = list(map(canonical, request.questions.values()))
         reads = [full_read(form, self._settings.full_read_budget) for form in forms]
@@ -143,8 +145,19 @@ class Decider:
             source = asked.source if recurs and usual and read else None
             own = Terms(terms.priority, terms.deadline, teaches=source == "traffic")
             subject = Subject(dispatcher, identity, form, known.layout, read[:count], own)
-            decisions.append(Decision(question, key, subject, read, known, plan, fit, source))
+            decision = Decision(question, key, subject, read, known, plan, fit, source)
+            decisions.append(self._drafted(decision, model, drafter) if drafter and source else decision)
         return decisions
+
+    def _drafted(self, decision: Decision, model: ServedModel, drafter: Drafter) -> Decision:
+        profile, plan = decision.known.profile, decision.plan
+        if decision.question.type != "choice" or (profile and not profile.takes_draft):
+            return decision
+        if profile and (draft := profile.draft) and draft.identity == drafter.identity and plan.threshold is not None:
+            plan = Plan((DraftStage(draft), *plan.stages), draft.threshold)
+        dispatcher, first = self._models.by_name[model.settings.draft or ""].dispatcher, decision.full_read[:1]
+        subject = replace(decision.subject, dispatcher=dispatcher, identity=drafter.identity, rotations=first)
+        return replace(decision, plan=plan, drafter=drafter, draft=subject)
 
     async def _read(
         self,
@@ -158,13 +171,20 @@ class Decider:
         exits.errors |= refused
         claimed = np.full(len(states), decision.plan.threshold is not None)
         exits.steps.setdefault(ROTATIONS, np.zeros(len(states), dtype=np.intp))
-        readers = Readers(RotationReader(decision.subject, states), embedder, decision.heads)
+        draft = decision.draft and RotationReader(decision.draft, states)
+        readers = Readers(RotationReader(decision.subject, states), embedder, decision.heads, draft)
         decided = Decided(decision, states, readers, exits, claimed)
         if decision.full_read and not (whole and refused):  # A single option is certain, and is not read.
             await run(decision.plan, readers.by_stage, exits.answered, exits)
         if readers.heads:
             await self._fall_back(decided)
-        strays, model = self._strays(decided), decision.subject.identity.model
+        model = decision.subject.identity.model
+        if draft and draft.errors:  # They may be unlike the others, so no certificate is claimed for them.
+            self._telemetry.count("stepped_back", len(draft.errors), model=model, reason="draft")
+            decided.passed.update({state: exits.errors.pop(state) for state in draft.errors})
+            claimed[list(draft.errors)] = False
+            await run(decision.plan.reference, readers.by_stage, np.array(list(draft.errors)), exits)
+        strays = self._strays(decided)
         if decision.shortcut and decision.plan.threshold is None:
             self._telemetry.count("stepped_back", len(exits.answered), model=model, reason="audits")
         elif decision.shortcut and len(strays):
@@ -234,7 +254,7 @@ def _at_most(decision: Decision) -> Subject:
 def _response(
     state: int, answers: dict[str, dict[int, Answer]], decided: Sequence[Decided], counts: Sequence[list[int]]
 ) -> DecideResponse:
-    used = [one.readers.rotations.readings[state][: count[state]] for one, count in zip(decided, counts, strict=True)]
+    used = [one.paid_for(state, count[state]) for one, count in zip(decided, counts, strict=True)]
     firsts, embedded = [readings[0] for readings in used if readings], decided[0].readers.embedder.found
     state_tokens = max((first.state_tokens for first in firsts), default=int(embedded.tokens[state]) if embedded else 0)
     return DecideResponse(

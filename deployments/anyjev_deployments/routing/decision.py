@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from anyjev_core.answers import Answer, Diagnostics, answer
+from anyjev_core.drafts import DRAFT, Drafter
 from anyjev_core.errors import AnyJevError
 from anyjev_core.gates import Flags
 from anyjev_core.heads import Head, HeadStage
@@ -21,6 +22,7 @@ from anyjev_deployments.routing.loop import Exits
 from anyjev_deployments.routing.profiles import Known
 from anyjev_deployments.routing.readers import Readers
 from anyjev_deployments.routing.rotations import Subject
+from anyjev_deployments.shards import Reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,9 @@ class Decision:
     """For the answers that the shortcut does not give."""
     source: Source | None = None
     """None unless the question recurs, and is read in its usual way."""
+    drafter: Drafter | None = None
+    draft: Subject | None = None
+    """Both are set if the model's draft is there, and the question could learn from it or use it."""
 
     @property
     def shortcut(self) -> Shortcut | None:
@@ -55,7 +60,7 @@ class Decided:
     claimed: Flags
     """[states]: the shortcut answered, under its certificate."""
     passed: dict[int, AnyJevError] = field(default_factory=dict)
-    """The states that a head left to the full read, and why."""
+    """The states that a head or a draft left to the full read, and why."""
 
     @property
     def as_planned(self) -> Ints:
@@ -68,6 +73,11 @@ class Decided:
         for name, head in self.readers.heads.items():
             used = np.maximum(used, head.rotations * self.exits.steps[name])
         return used
+
+    def paid_for(self, state: int, rotations: int) -> list[Reading]:
+        """The readings that went into a state's answer, with the main model's first."""
+        own, draft = self.readers.rotations.readings[state][:rotations], self.readers.draft
+        return own + draft.readings[state] if draft and DRAFT in self.exits.steps else own
 
     def answers(self) -> dict[int, Answer]:
         """For each state that has one, by its position."""
@@ -94,8 +104,8 @@ class Decided:
                 calibrated=bool(fit and fit.temperature),
                 degraded=known.degraded or self.passed.get(state) is NO_ENCODER,
                 disagreement_bound=bounds[way],
-                accept=bool(row.max() >= fit.error_gate.threshold) if fit and fit.error_gate else None,
-                flag=bool(row[1] >= fit.miss_gate.threshold) if fit and fit.miss_gate else None,
+                accept=fit and fit.accepts(row),
+                flag=fit and fit.flags(row),
             )
             answers[state] = answer(decision.question, decision.subject.question.options, row, how)
         return answers

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anyjev_core.errors import UnknownModelError
+from anyjev_core.drafts import Drafter
+from anyjev_core.errors import UnavailableError, UnknownModelError
 from anyjev_core.messages import DEFAULT_MODEL_NAME
 from anyjev_deployments.routing.dispatcher import Dispatcher
 from anyjev_deployments.routing.reader import ShardReader
 from anyjev_deployments.routing.telemetry import Telemetry
+from anyjev_deployments.routing.wordings import identities_of
 from anyjev_deployments.settings import ModelSettings, Settings
 
 
@@ -33,5 +35,18 @@ class Models:
             return self.all[0]
         raise UnknownModelError(f"unknown model {name[:100]!r}; this cluster serves {', '.join(self.by_name)}")
 
+    async def drafter(self, model: ServedModel) -> Drafter | None:
+        """None if the model has no draft, or that is away."""
+        if not model.settings.draft or not (draft := self.by_name[model.settings.draft].dispatcher).reader.replicas():
+            return None
+        try:
+            card, main = await draft.card(), await model.dispatcher.card()
+        except UnavailableError:
+            return None
+        return Drafter(identities_of(card)[-1], model.settings.draft_cost or card.size / main.size)
+
     def ready(self) -> bool:
-        return all(model.dispatcher.reader.replicas() or not model.settings.fewest_replicas for model in self.all)
+        """Nothing waits for a draft."""
+        drafts = {model.settings.draft for model in self.all}
+        needed = (model for model in self.all if model is self.all[0] or drafts.isdisjoint(model.names))
+        return all(model.dispatcher.reader.replicas() or not model.settings.fewest_replicas for model in needed)

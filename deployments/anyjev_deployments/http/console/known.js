@@ -44,7 +44,10 @@ function way(question, profile) {
   const orders = profile ? `${profile.rotations.length} orders` : options === 2 ? "both orders" : "several orders";
   if (shortcut) {
     const mean = shortcut.certificate.mean_rotations.toFixed(1);
-    return `It stops early, after about ${mean} of ${orders} of the options. ${promise(shortcut, "reading all")}`;
+    const drafts = shortcut.draft?.certificate && !shortcut.rungs.length && !profile.reference.label_fit;
+    return sentences(
+      drafts && `A cheaper model, ${shortcut.draft.identity.model}, answers first where it is sure.`,
+      `It stops early, after about ${mean} of ${orders} of the options. ${promise(shortcut, "reading all")}`);
   }
   return sentences(
     question.type === "score" || options < 2 ? "The model reads it once." : `The model reads it with the options in ${orders}.`,
