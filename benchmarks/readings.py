@@ -12,6 +12,7 @@ from anyjev_core.readout import Floats
 from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.engines.torch.engine import TorchEngine
 from anyjev_deployments.prompts.builder import Prompt, PromptBuilder
+from anyjev_deployments.prompts.wording import Wording
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Reading
 
@@ -22,12 +23,14 @@ _MOST_TOKENS = 4096
 class KeptReadings:
     """A prompt is known by its tokens, so changed words are read again. The model loads only if one is missing."""
 
-    def __init__(self, model: str, folder: Path) -> None:
-        self._settings = ModelSettings(model=model, dtype="float32", max_prompt_tokens=_MOST_TOKENS)
-        self.build = PromptBuilder(AutoTokenizer.from_pretrained(fetch(model).folder), _MOST_TOKENS).build
+    def __init__(self, model: str, folder: Path, dtype: str = "float32", *wordings: Wording) -> None:
+        self._settings = ModelSettings.model_validate(
+            {"model": model, "dtype": dtype, "max_prompt_tokens": _MOST_TOKENS}
+        )
+        self.build = PromptBuilder(AutoTokenizer.from_pretrained(fetch(model).folder), _MOST_TOKENS, *wordings).build
         self._engine: TorchEngine | None = None
         folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / f"{Path(model).name}.jsonl"
+        self._path = folder / f"{Path(model).name}-{dtype}.jsonl"
         self._path.touch()
         self._kept: dict[str, list[float]] = dict(map(json.loads, self._path.read_text().splitlines()))
 

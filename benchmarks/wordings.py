@@ -103,6 +103,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("measure", choices=measures)
     parser.add_argument("task", type=Path, nargs="?")
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--split", default="test")
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--layout", choices=get_args(Layout), default=DEFAULT_LAYOUT)
@@ -111,7 +112,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.task is None and args.measure != "letters":
         parser.error(f"{args.measure} needs a task's folder")
-    asyncio.run(measures[args.measure](KeptReadings(args.model, args.keep), args))
+    asyncio.run(measures[args.measure](KeptReadings(args.model, args.keep, args.dtype), args))
 
 
 if __name__ == "__main__":
