@@ -12,7 +12,7 @@ import pytest
 
 from anyjev_core.errors import UnavailableError, VersionConflictError
 from anyjev_deployments.settings import StoreSettings
-from anyjev_deployments.store import open_store, sqlite_store
+from anyjev_deployments.store import open_store, sqlite_schema
 from anyjev_deployments.store.base import DELETED_HISTORIES, Sample
 
 RELEASE = Path(__file__).parents[1] / "stored" / "fea8a5f"
@@ -154,7 +154,7 @@ async def test_an_old_router_that_has_the_file_open_goes_on(old_file, tmp_path):
 async def test_an_upgrade_that_fails_leaves_the_old_file_as_it_was(old_file, tmp_path, monkeypatch):
     before, store = list(old_file.iterdump()), open_store(StoreSettings(data_dir=tmp_path))
     with monkeypatch.context() as patch:
-        patch.setattr(sqlite_store, "_SCHEMA", (*sqlite_store._SCHEMA, "SELECT planted"))
+        patch.setattr(sqlite_schema, "_SCHEMA", (*sqlite_schema._SCHEMA, "SELECT planted"))
         with pytest.raises(UnavailableError, match="planted"):
             await store.ping()
     assert (list(old_file.iterdump()), old_file.execute("PRAGMA user_version").fetchall()) == (before, [(1,)])

@@ -1,4 +1,4 @@
-"""The store for a cluster: Redis, with a Lua script for each operation that has several steps."""
+"""The store for a cluster: Redis."""
 
 import secrets
 import sys
@@ -6,279 +6,29 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redis.commands.core import AsyncScript
-
 from anyjev_core.errors import SetupError
-from anyjev_deployments.store.base import (
-    CROWDED_SHARE,
-    DELETED_HISTORIES,
-    DELETED_SHARE,
-    FULL,
-    FULL_SHARE,
-    LEARNING_SHARE,
-    PERSONS_VERSIONS,
-    SWEPT_SHARE,
-    TRAFFIC_VERSIONS,
-    Entry,
-    Held,
-    NewLabel,
-    Sample,
-    StoredLabel,
-    Version,
-    conflict,
-)
+from anyjev_deployments.store.base import Entry, Held, NewLabel, Sample, StoredLabel, Version, conflict
 from anyjev_deployments.store.redis_connection import RedisConnection
-
-_PREFIX = "anyjev:1:"  # The number is the format of the keys below.
-
-# entry:KEY is a hash, samples:KEY a list, and seen:KEY the set of those samples' state hashes. `index`
-# sorts all keys by name, and `expiry` those that can expire by their time. deleted:KEY is the history of a
-# deleted entry, and `deleted` lists those keys, latest first. labels:KEY sorts the labelled states by their
-# numbers, and the hash notes:KEY has their fields n:STATE and f:STATE, for note and features. draws:KEY
-# lists the sampled labels, each as MessagePack of [number, state, note].
-#
-# Routers that know neither histories nor repeats may share this Redis. So both are fields of the entry, and go
-# when such a router deletes it. When it drops the samples alone, the member 'counted' goes with seen:KEY, which
-# shows that the fields at:STATE (a sample's position) and repeats:POSITION are about samples that are gone.
-_PRELUDE = f"""
-local P = '{_PREFIX}'
-local key = ARGV[1]
-local entry = P .. 'entry:' .. key
-local samples, seen = P .. 'samples:' .. key, P .. 'seen:' .. key
-local function delete(k)
-  redis.call('DEL', P .. 'entry:' .. k, P .. 'samples:' .. k, P .. 'seen:' .. k)
-  redis.call('UNLINK', P .. 'labels:' .. k, P .. 'notes:' .. k, P .. 'draws:' .. k)
-  redis.call('ZREM', P .. 'expiry', k)
-  return redis.call('ZREM', P .. 'index', k)
-end
-local function list(expires_at)
-  redis.call('ZADD', P .. 'index', 0, key)
-  if expires_at then redis.call('HSET', entry, 'expires_at', expires_at) end
-  local held = redis.call('HMGET', entry, 'keep', 'frozen', 'expires_at')
-  if held[1] == '1' or held[2] == '1' then
-    redis.call('ZREM', P .. 'expiry', key)
-  else
-    redis.call('ZADD', P .. 'expiry', held[3] or 0, key)
-  end
-end
-local function forget_repeats(k)
-  for _, field in ipairs(redis.call('HKEYS', P .. 'entry:' .. k)) do
-    if field:find('^at:') or field:find('^repeats:') then redis.call('HDEL', P .. 'entry:' .. k, field) end
-  end
-end
-local function drop_samples(k)
-  redis.call('DEL', P .. 'samples:' .. k, P .. 'seen:' .. k)
-  forget_repeats(k)
-end
-local function used_share(more_bytes)
-  if collectgarbage('count') > 512 then collectgarbage() end  -- Redis 8 counts Lua's garbage as used.
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) ~= 'string' then return 0 end
-  local room = info:find('maxmemory_policy:allkeys') and 0 or tonumber(info:match('\\nmaxmemory:(%d+)') or 0)
-  if MOST_BYTES > 0 and (room == 0 or MOST_BYTES < room) then room = MOST_BYTES end
-  return room > 0 and (info:match('\\nused_memory:(%d+)') + (more_bytes or 0)) / room or 0
-end
-local function forget_deleted(most)
-  local deleted = P .. 'deleted'
-  while redis.call('LLEN', deleted) > (used_share() > {DELETED_SHARE} and 0 or most) do
-    redis.call('DEL', P .. 'deleted:' .. redis.call('RPOP', deleted))
-  end
-end
-"""
-# It comes before every script that may add to the store. A profile is stored twice, since it is in its history.
-_IF_THERE_IS_ROOM = f"""
-local share = used_share(2 * #ARGV[2])
-if share > {FULL_SHARE} then return redis.error_reply('OOM {FULL}') end
-"""
-# A history is a MessagePack list of [version, profile, '1' if a person's, time or ''], newest first.
-_HISTORIES = f"""
-local function latest(newer, older)
-  local kept, room = {{}}, {{['1'] = {PERSONS_VERSIONS}, ['0'] = {TRAFFIC_VERSIONS}}}
-  for _, versions in ipairs({{newer, older}}) do
-    for _, one in ipairs(versions) do
-      room[one[3]] = room[one[3]] - 1
-      if room[one[3]] >= 0 then table.insert(kept, one) end
-    end
-  end
-  return kept
-end
-local function unpacked(history) return history and cmsgpack.unpack(history) or {{}} end
-local function entry_history()
-  local version, profile, keep, history = unpack(redis.call('HMGET', entry, 'version', 'profile', 'keep', 'history'))
-  history = unpacked(history)
-  if not profile or (history[1] and history[1][1] == tonumber(version)) then return history end
-  return latest({{{{tonumber(version), profile, keep or '0', ''}}}}, history)
-end
-local function whole_history() return latest(entry_history(), unpacked(redis.call('GET', P .. 'deleted:' .. key))) end
-"""
-_READ = """
-local rows = {}
-for i = 1, #ARGV / 2 do
-  local k, held = ARGV[2 * i - 1], ARGV[2 * i]
-  local row = redis.call('HMGET', P .. 'entry:' .. k, 'profile', 'version', 'frozen', 'progress', 'revision', 'label')
-  if held ~= '' and row[1] and redis.sha1hex(row[1]) == held then row[1] = 1 end
-  row[7] = redis.call('LLEN', P .. 'samples:' .. k)
-  row[8] = row[6] and redis.call('ZCARD', P .. 'labels:' .. k) or 0
-  rows[i] = row
-end
-return rows
-"""
-_PUBLISH = """
-local held = redis.call('HMGET', entry, 'version', 'profile')
-local version = tonumber(held[1] or 0)
-if version ~= tonumber(ARGV[3]) then return {held[2] == ARGV[2] and 1 or 0, version} end
-version = redis.call('INCR', P .. 'version')
-local history = cmsgpack.pack(latest({{version, ARGV[2], ARGV[4], ARGV[6]}}, entry_history()))
-redis.call('HSET', entry, 'profile', ARGV[2], 'version', version, 'history', history)
-if ARGV[4] == '1' then redis.call('HSET', entry, 'keep', 1) end
-if ARGV[5] == '1' then
-  drop_samples(key)
-  redis.call('HINCRBY', entry, 'revision', 1)
-end
-list()
-return {1, version}
-"""
-_DELETE = f"""
-if redis.call('HEXISTS', entry, 'profile') == 1 then
-  redis.call('SET', P .. 'deleted:' .. key, cmsgpack.pack(whole_history()))
-  redis.call('LREM', P .. 'deleted', 0, key)
-  redis.call('LPUSH', P .. 'deleted', key)
-end
-local found = delete(key)
-forget_deleted({DELETED_HISTORIES})
-return found
-"""
-_FREEZE = "redis.call('HSET', entry, 'frozen', ARGV[2]) list(ARGV[3])"
-# A sample that came without its position can be found only by its reading. If that differs, its repeats go uncounted.
-_NOTE = f"""
-local learns = share <= {LEARNING_SHARE}
-if not learns and redis.call('EXISTS', entry) == 0 then return 1 end
-if tonumber(redis.call('HGET', entry, 'revision') or 0) ~= tonumber(ARGV[3]) then return 0 end
-redis.call('HSET', entry, 'progress', ARGV[2], 'revision', ARGV[3] + 1)
-if #ARGV > 5 and redis.call('SADD', seen, 'counted') == 1 then forget_repeats(key) end
-for i = 6, #ARGV, 3 do
-  local state, packed, repeats, at = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), nil
-  if redis.call('SISMEMBER', seen, state) == 1 then
-    at = redis.call('HGET', entry, 'at:' .. state) or redis.call('LPOS', samples, packed) or -1
-  elseif learns and redis.call('LLEN', samples) < tonumber(ARGV[5]) then
-    redis.call('SADD', seen, state)
-    at, repeats = redis.call('RPUSH', samples, packed) - 1, repeats - 1
-  end
-  if at then
-    redis.call('HSETNX', entry, 'at:' .. state, at)
-    if repeats > 0 then redis.call('HINCRBY', entry, 'repeats:' .. at, repeats) end
-  end
-end
-list(ARGV[4])
-return 1
-"""
-_SAMPLES = """
-local held, counted = redis.call('LRANGE', samples, 0, -1), redis.call('SISMEMBER', seen, 'counted') == 1
-for i, packed in ipairs(held) do
-  held[i] = {packed, 1 + (counted and redis.call('HGET', entry, 'repeats:' .. (i - 1)) or 0)}
-end
-return held
-"""
-# The entry's field `label` is the last number. Without it, any labels are of an entry that an older router deleted.
-_ADD_LABELS = """
-local labels, notes, draws = P .. 'labels:' .. key, P .. 'notes:' .. key, P .. 'draws:' .. key
-if redis.call('HEXISTS', entry, 'label') == 0 then redis.call('UNLINK', labels, notes, draws) end
-if redis.call('HSETNX', entry, 'progress', ARGV[3]) == 1 then redis.call('HINCRBY', entry, 'revision', 1) end
-redis.call('HSET', entry, 'keep', 1)
-for i = 4, #ARGV, 4 do
-  local state, number = ARGV[i], redis.call('HINCRBY', entry, 'label', 1)
-  redis.call('ZADD', labels, number, state)
-  redis.call('HSET', notes, 'n:' .. state, ARGV[i + 1], 'f:' .. state, ARGV[i + 2])
-  if ARGV[i + 3] == '1' then redis.call('RPUSH', draws, cmsgpack.pack({number, state, ARGV[i + 1]})) end
-end
-redis.call('LTRIM', draws, -ARGV[2], -1)
-for _, state in ipairs(redis.call('ZRANGE', labels, 0, -1 - ARGV[2])) do
-  redis.call('ZREM', labels, state)
-  redis.call('HDEL', notes, 'n:' .. state, 'f:' .. state)
-end
-list()
-"""
-_LABELS = """
-local rows = {}
-if redis.call('HEXISTS', entry, 'label') == 0 then return rows end
-local labels = P .. 'labels:' .. key
-local found = redis.call('ZRANGEBYSCORE', labels, '(' .. ARGV[2], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[3])
-for i = 1, #found, 2 do
-  local state = found[i]
-  local held = redis.call('HMGET', P .. 'notes:' .. key, 'n:' .. state, ARGV[4] .. state)
-  table.insert(rows, {tonumber(found[i + 1]), state, held[1], held[2] or ''})
-end
-return rows
-"""
-_DRAWS = """
-local rows = redis.call('LRANGE', P .. 'draws:' .. key, 0, -1)
-for i, packed in ipairs(rows) do rows[i] = cmsgpack.unpack(packed) end
-return rows
-"""
-# `crowded` says that a sweep lately found nothing more to drop, and spares the next ones the search.
-_SWEEP = f"""
-local expiry = P .. 'expiry'
-local count = math.max(redis.call('ZCOUNT', expiry, '-inf', ARGV[2]), redis.call('ZCARD', expiry) - ARGV[3])
-if count > 0 then
-  for _, k in ipairs(redis.call('ZRANGE', expiry, 0, count - 1)) do delete(k) end
-end
-if used_share() <= {CROWDED_SHARE} or redis.call('EXISTS', P .. 'crowded') == 1 then return end
-forget_deleted({DELETED_HISTORIES})
-local held = {{}}
-for i, k in ipairs(redis.call('ZRANGE', P .. 'index', 0, -1)) do
-  local day = math.floor((redis.call('HGET', P .. 'entry:' .. k, 'expires_at') or 0) / 86400)
-  held[i] = {{key = k, day = day, samples = redis.call('LLEN', P .. 'samples:' .. k)}}
-end
-table.sort(held, function(a, b) return a.day < b.day or (a.day == b.day and a.samples < b.samples) end)
-for _, one in ipairs(held) do
-  if one.samples > 0 then
-    drop_samples(one.key)
-    if used_share() <= {SWEPT_SHARE} then return end
-  end
-end
-for _, one in ipairs(held) do
-  if redis.call('ZSCORE', expiry, one.key) and redis.call('HEXISTS', P .. 'entry:' .. one.key, 'profile') == 0 then
-    delete(one.key)
-    if used_share() <= {SWEPT_SHARE} then return end
-  end
-end
-redis.pcall('SET', P .. 'crowded', 1, 'PX', 5000)
-"""
-_IS_CLUSTER = "return tostring(redis.pcall('INFO', 'cluster')):find('cluster_enabled:1')"
-# The key is never there, so this writes nothing, and is refused where a write would be.
-_USED_SHARE = "redis.call('SET', P .. 'absent', 1, 'XX') return tostring(used_share())"
+from anyjev_deployments.store.redis_scripts import PREFIX, scripts
 
 
 class RedisStore:
     def __init__(self, url: str, password: str | None, most_bytes: int | None) -> None:
         self._connection = connection = RedisConnection(url, password)
         self._redis, self._ask = connection.redis, connection.ask
-
-        def script(source: str, adds: bool = True) -> AsyncScript:
-            parts = (f"local MOST_BYTES = {most_bytes or 0}", _PRELUDE, _IF_THERE_IS_ROOM * adds, source)
-            return self._redis.register_script("".join(parts))
-
-        self._note, self._freeze, self._publish = map(script, (_NOTE, _FREEZE, _HISTORIES + _PUBLISH))
-        self._read, self._samples, self._sweep, self._is_cluster, self._used_share = (
-            script(source, adds=False) for source in (_READ, _SAMPLES, _SWEEP, _IS_CLUSTER, _USED_SHARE)
-        )
-        self._add_labels, self._labels = script(_ADD_LABELS), script(_LABELS, adds=False)
-        self._draws = script(_DRAWS, adds=False)
-        self._history, self._delete = (
-            script(_HISTORIES + source, adds=False) for source in ("return whole_history()", _DELETE)
-        )
+        self._scripts = {name: self._redis.register_script(source) for name, source in scripts(most_bytes).items()}
 
     async def ping(self) -> None:
-        if await self._ask(self._is_cluster(args=[""])):
+        if await self._run("is_cluster", ""):
             raise SetupError("Redis Cluster cannot be the store; use one primary, with Sentinel for failover")
 
     async def used_share(self) -> float:
-        return float(await self._ask(self._used_share(args=[""])))
+        return float(await self._run("used_share", ""))
 
     async def read(self, keys: Sequence[str], held: Mapping[str, Held] | None = None) -> list[Entry]:
         held, entries = held or {}, []
         args = [part for key in keys for part in (key, held[key].sha1 if key in held else "")]
-        for key, row in zip(keys, await self._ask(self._read(args=args)) if keys else [], strict=True):
+        for key, row in zip(keys, await self._run("read", *args) if keys else [], strict=True):
             text, version, frozen, progress, revision, last_label, samples, labels = row
             profile = held[key].profile if text == 1 else text or None
             counts = int(revision or 0), samples, labels, int(last_label or 0)
@@ -286,27 +36,27 @@ class RedisStore:
         return entries
 
     async def page(self, after: str, limit: int) -> list[Entry]:
-        keys: Any = await self._ask(self._redis.zrangebylex(_PREFIX + "index", f"({after}", "+", 0, limit))
+        keys: Any = await self._ask(self._redis.zrangebylex(PREFIX + "index", f"({after}", "+", 0, limit))
         return await self.read([key.decode() for key in keys])
 
     async def publish(
         self, key: str, profile: bytes, replaces: int | None, *, keep: bool = True, drop_samples: bool = True
     ) -> int:
         args: list[Any] = [key, profile, replaces or 0, int(keep), int(drop_samples), time.time()]
-        done, version = await self._ask(self._publish(args=args))
+        done, version = await self._run("publish", *args)
         if not done:
             raise conflict(key, replaces, version)
         return int(version)
 
     async def history(self, key: str) -> list[Version]:
-        rows = await self._ask(self._history(args=[key]))
+        rows = await self._run("history", key)
         return [Version(version, profile, float(at) if at else None) for version, profile, _, at in rows]
 
     async def delete(self, key: str) -> bool:
-        return bool(await self._ask(self._delete(args=[key])))
+        return bool(await self._run("delete", key))
 
     async def freeze(self, key: str, frozen: bool, expires_at: float) -> None:
-        await self._ask(self._freeze(args=[key, int(frozen), expires_at]))
+        await self._run("freeze", key, int(frozen), expires_at)
 
     async def note(
         self,
@@ -318,35 +68,38 @@ class RedisStore:
         most: int = sys.maxsize,
     ) -> bool:
         parts = (part for state, sample in samples.items() for part in (state, *sample))
-        return bool(await self._ask(self._note(args=[key, progress, revision, expires_at, most, *parts])))
+        return bool(await self._run("note", key, progress, revision, expires_at, most, *parts))
 
     async def samples(self, key: str) -> list[Sample]:
-        return [Sample(*row) for row in await self._ask(self._samples(args=[key]))]
+        return [Sample(*row) for row in await self._run("samples", key)]
 
     async def add_labels(self, key: str, labels: Sequence[NewLabel], most: int, progress: bytes) -> None:
         parts: list[Any] = [part for label in labels for part in (*label[:3], int(label.sampled))]
-        await self._ask(self._add_labels(args=[key, most, progress, *parts]))
+        await self._run("add_labels", key, most, progress, *parts)
 
     async def labels(self, key: str, after: int, limit: int, features: bool = True) -> list[StoredLabel]:
-        rows = await self._ask(self._labels(args=[key, after, limit, "f:" if features else "none:"]))
+        rows = await self._run("labels", key, after, limit, "f:" if features else "none:")
         return [StoredLabel(number, state.decode(), *rest) for number, state, *rest in rows]
 
     async def draws(self, key: str) -> list[StoredLabel]:
-        rows = await self._ask(self._draws(args=[key]))
+        rows = await self._run("draws", key)
         return [StoredLabel(number, state.decode(), note) for number, state, note in rows]
 
     async def sweep(self, now: float, most: int) -> None:
-        await self._ask(self._sweep(args=["", now, most]))
+        await self._run("sweep", "", now, most)
 
     async def lease(self, key: str, version: int | None, seconds: float) -> bool:
         return bool(
-            await self._ask(self._redis.set(f"{_PREFIX}lease:{key}:{version}", 1, nx=True, px=int(seconds * 1000)))
+            await self._ask(self._redis.set(f"{PREFIX}lease:{key}:{version}", 1, nx=True, px=int(seconds * 1000)))
         )
 
     async def secret(self) -> bytes:
-        await self._ask(self._redis.set(_PREFIX + "secret", secrets.token_bytes(32), nx=True))
-        secret: Any = await self._ask(self._redis.get(_PREFIX + "secret"))
+        await self._ask(self._redis.set(PREFIX + "secret", secrets.token_bytes(32), nx=True))
+        secret: Any = await self._ask(self._redis.get(PREFIX + "secret"))
         return bytes(secret)
 
     async def close(self) -> None:
         await self._connection.close()
+
+    async def _run(self, script: str, *args: Any) -> Any:
+        return await self._ask(self._scripts[script](args=args))
