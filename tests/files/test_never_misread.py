@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.questions import read_questions
 from anyjev_cluster.launch.config import load_config
 from anyjev_core import Choice, Noul, Score
 from anyjev_core.errors import AnyJevError, FormatError
@@ -116,16 +117,25 @@ def test_a_repeated_key_is_flagged_and_kept(rows):
         *(("Dobře\nŠpatně", "cp1250"), ("świetny\nzły", "cp1250"), ("좋아요\n나빠요", "euc_kr")),
     ],
 )
-def test_another_code_page_is_asked_for(rows, text, encoding):
-    data = f"state\n{text}".encode(encoding)
+@pytest.mark.parametrize("english", [0, 40])
+def test_another_code_page_is_asked_for(rows, text, encoding, english):
+    data = (f"state\n{text}" + "\nMy new card has still not arrived" * english).encode(encoding)
     with pytest.raises(FormatError, match=r"line 2 is not UTF-8.* --encoding"):
         rows(data)
-    assert states(rows(data, encoding=encoding)) == text.split()
+    assert states(rows(data, encoding=encoding))[:2] == text.split()
 
 
-@pytest.mark.parametrize("text", ["café", "£5 refund", "naïve – résumé", "Perché è così", "20°C", "Grüße", "“no”"])
+@pytest.mark.parametrize(
+    "text", ["café", "£5 refund", "naïve – résumé", "Perché è così", "20°C", "Grüße", "“no”", "½ price", "Acme™ ©2020"]
+)
 def test_western_text_still_needs_no_flag(rows, text):
     assert states(rows(f"state\n{text}\n".encode("cp1252"))) == [text]
+
+
+def test_any_file_that_is_read_as_western_shows_how(tmp_path, capsys):
+    (path := tmp_path / "q.yaml").write_text("q:\n  type: noul\n  instructions: Is it a café?", "cp1252")
+    assert read_questions(path) == {"q": Noul(instructions="Is it a café?")}
+    assert "Windows-1252, in which line 3 has 'café?'" in capsys.readouterr().err
 
 
 def test_one_stray_byte_garbles_no_other_row(rows):

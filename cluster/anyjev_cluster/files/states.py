@@ -82,8 +82,6 @@ class StatesFile:
                 return header.rows(sheet, state_column, self.encoding)
         text = open_text(source, self.name, self._dialect.encoding, "--encoding")
         self.encoding = text.encoding
-        if self._dialect.encoding is None and not self.encoding.startswith("utf"):
-            self._warn(f"Reading {self.name} as {self.encoding}; if its letters come out wrong, give --encoding.")
         return self._text_rows(numbered_lines(text, self.name), Path(self.name).suffix.lower())
 
     def _text_rows(self, lines: Iterator[tuple[int, str]], suffix: str) -> Iterator[Row]:

@@ -10,10 +10,12 @@ from typing import IO
 
 import chardet
 
+from anyjev_cluster.terminal import say
 from anyjev_core.errors import FormatError
 
 _HEAD_BYTES = 1 << 20
-_NEARLY_AS_LIKELY = 0.65  # A few accents say little, and Western text then comes a close second.
+_PLAIN_STRETCH = re.compile(rb"(?<=[\t-~]{10})[\t-~]+(?=[\t-~]{10})")  # English rows would outvote a few others.
+_NEARLY_AS_LIKELY = 0.5  # A few accents say little, and Western text may then not come first.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -29,22 +31,29 @@ def open_text(source: Path | int, name: str, encoding: str | None = None, flag: 
 
 
 def _sure_encoding(head: bytes, name: str, flag: str | None) -> str:
-    """A guess among the old code pages is often wrong, so only Windows-1252 is taken on trust."""
-    ranked = chardet.detect_all(head, True, max_bytes=_HEAD_BYTES, prefer_superset=True, compat_names=False)
-    least = ranked[0]["confidence"] * _NEARLY_AS_LIKELY
-    likely = [found["encoding"] or "utf-8" for found in ranked if found["confidence"] >= least]
-    if (guess := likely[0]).startswith(("utf-8", "utf-16", "utf-32")):
-        return guess.replace("-", "_")
-    lines = head.decode(errors="surrogateescape").split("\n")
-    if not (stray := [number for number, line in enumerate(lines, 1) if not is_whole(line)]):
-        return "utf_8"
-    mixed = len(stray) < sum(not line.isascii() for line in lines)
-    if not mixed and head.decode("cp1252", "replace") in (head.decode(one, "replace") for one in likely):
-        return "cp1252"
-    hint = f"{flag} utf-8 to lose only such lines" if mixed else f"{flag} (it may be {guess})"
-    raise FormatError(
-        f"{name}, line {stray[0]} is not UTF-8; save the file as UTF-8" + f", or give {hint}" * bool(flag)
+    """A guess among the old code pages is often wrong, so only Windows-1252 is taken, and never without a word."""
+    ranked = chardet.detect_all(
+        _PLAIN_STRETCH.sub(b"", head),
+        True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_HEAD_BYTES,
+        prefer_superset=True,
+        compat_names=False,
     )
+    if (guess := ranked[0]["encoding"] or "utf-8").startswith(("utf-8", "utf-16", "utf-32")):
+        return guess.replace("-", "_")
+    lines = {number: line for number, line in enumerate(head.splitlines(), 1) if not line.isascii()}
+    stray = [number for number, line in lines.items() if not is_whole(line.decode(errors="surrogateescape"))]
+    if not stray:
+        return "utf_8"
+    advice = "save the file as UTF-8" + f", or give {flag}" * bool(flag)
+    western = next((found["confidence"] for found in ranked if found["encoding"] == "cp1252"), 0)
+    if len(stray) < len(lines) or western < ranked[0]["confidence"] * _NEARLY_AS_LIKELY:
+        hint = " utf-8 to lose only such lines" if len(stray) < len(lines) else f" (it may be {guess})"
+        raise FormatError(f"{name}, line {stray[0]} is not UTF-8; {advice}{hint * bool(flag)}")
+    word = next(word for word in lines[stray[0]].split() if not word.isascii()).decode("cp1252", "replace")
+    say(f"Reading {name} as Windows-1252, in which line {stray[0]} has {word[:60]!r}. If that is wrong, {advice}.")
+    return "cp1252"
 
 
 def numbered_lines(file: io.TextIOWrapper, name: str) -> Iterator[tuple[int, str]]:
