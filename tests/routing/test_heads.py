@@ -83,6 +83,16 @@ async def test_a_requests_questions_share_one_embedding(start):
     assert answers["q"]["x_anyjev"]["rotations_read"] == 1
 
 
+async def test_feedback_embeds_its_state_once_for_all_questions(start):
+    router, request = await start(), body("7", TRACE.question)
+    request["questions"]["again"] = request["questions"]["q"]
+    with patch.object(router.refitter, "wake"), patch.object(router.feedback, "_add") as add:
+        await router.feedback_dict(request | {"labels": dict.fromkeys(["q", "again"], str(NAMES[0]))})
+    assert router.encoder.calls == 1
+    vectors = [call.args[0].embedded.vectors[0] for call in add.call_args_list]
+    np.testing.assert_allclose(vectors, TRACE.embedded.vectors[[7, 7]], rtol=1e-6)
+
+
 @pytest.mark.parametrize("fault", ["down", "slow", "another"])
 async def test_without_its_encoder_the_full_read_answers_and_says_so(start, fault):
     router = await start()

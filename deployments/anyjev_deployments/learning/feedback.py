@@ -47,7 +47,14 @@ class Feedback:
     async def accept(self, request: FeedbackRequest) -> FeedbackResponse:
         """The state is read now, since its text is not kept. Nothing is stored unless every label can be."""
         labels = {name: _index(request, name) for name in request.labels}
-        found = await all_or_none([self._read(request, name, label) for name, label in labels.items()])
+        planned = await all_or_none([self._plan(request, name) for name in labels])
+        embeds = next((asking for asking, _ in planned if asking.embeddings), None)  # once for all questions
+        askings = (asking.model_copy(update={"embeddings": asking is embeds}) for asking, _ in planned)
+        reads = await all_or_none(list(map(self._trace, askings)))
+        embedded, found = next(filter(None, map(_embedded, reads)), None), []
+        for (asking, profile), read, index in zip(planned, reads, labels.values(), strict=True):
+            trace = _labelled(asking, read, index, embedded)
+            found.append((trace, fed_back(trace, profile, request.sampled)))
         for trace, label in found:
             # A caller who leaves must not part a stored label from its refit.
             await asyncio.shield(self._add(trace, [label]))
@@ -73,7 +80,7 @@ class Feedback:
             labels=list(map(stored_label, stored)), next=str(stored[-1].number) if len(stored) == _PAGE else None
         )
 
-    async def _read(self, request: FeedbackRequest, name: str, label: int) -> tuple[Trace, Label]:
+    async def _plan(self, request: FeedbackRequest, name: str) -> tuple[TraceRequest, Profile | None]:
         asking = TraceRequest(model=request.model, states=[], question=request.questions[name])
         entry, known = await self._profiles.refresh((await self._trace(asking)).profile_key)
         heads = known.profile.heads.values() if known.profile else ()
@@ -84,18 +91,7 @@ class Feedback:
             "rotations": HEAD_ROTATIONS if heads and entry.labels >= FIT_STATES else None,
             "embeddings": self._keeps_embeddings or any(head.encoder for head in heads),
         }
-        read = await self._trace(asking.model_copy(update=update))
-        logprobs = np.full((1, len(read.rotations), len(read.options)), np.nan, np.float32)
-        logprobs[0, : len(read.logprobs[0])] = read.logprobs[0]
-        embedded = None
-        if read.encoder and read.embeddings:
-            vectors = read.embeddings.array
-            embedded = Embedded(read.encoder, vectors, np.array(read.embedded_tokens), vectors[:0])
-        digests = np.array([state_digest(state_text(request.state))])
-        trace = Trace(
-            read.identity, asking.question, read.layout, logprobs, np.array([label]), digests, embedded=embedded
-        )
-        return trace, fed_back(trace, known.profile, request.sampled)
+        return asking.model_copy(update=update), known.profile
 
     async def _add(self, about: Trace | Profile, labels: Sequence[Label]) -> None:
         new = []
@@ -106,6 +102,19 @@ class Feedback:
         progress = Progress(identity=about.identity, question=about.question).model_dump_json().encode()
         await self._store.add_labels(about.key, new, self._most, progress)
         self._refitter.wake(about.key)
+
+
+def _embedded(read: TraceResponse) -> Embedded | None:
+    if not (read.encoder and read.embeddings):
+        return None
+    return Embedded(read.encoder, read.embeddings.array, np.array(read.embedded_tokens), read.embeddings.array[:0])
+
+
+def _labelled(asking: TraceRequest, read: TraceResponse, label: int, embedded: Embedded | None) -> Trace:
+    logprobs = np.full((1, len(read.rotations), len(read.options)), np.nan, np.float32)
+    logprobs[0, : len(read.logprobs[0])] = read.logprobs[0]
+    digests = np.array([state_digest(state_text(asking.states[0]))])
+    return Trace(read.identity, asking.question, read.layout, logprobs, np.array([label]), digests, embedded=embedded)
 
 
 def _index(request: FeedbackRequest, name: str) -> int:
