@@ -8,7 +8,7 @@ import numpy as np
 from anyjev_core.certificate import DEFAULT_DELTA, DEFAULT_EPSILON, Certificate, trials_needed
 from anyjev_core.fitting import certified, fit, suspended
 from anyjev_core.gates import ErrorGate, Flags, GateTest
-from anyjev_core.head_fitting import HEAD_LABELS, with_head
+from anyjev_core.head_fitting import HEAD_LABELS, HeldOut, with_head
 from anyjev_core.heads import Recipe
 from anyjev_core.label_fitting import Way, shortcut_ways, with_ways
 from anyjev_core.labels import Carried, label_weights
@@ -83,12 +83,17 @@ def calibrate(
     fair: Flags | None = None,
     recipe: Recipe | None = None,
     carried: Carried | None = None,
+    held_out: HeldOut | None = None,
 ) -> Calibration:
     """What these states cannot earn again is kept from `current`. `fair` is as for `split`.
 
-    With a `recipe`, from `choose`, the reference is a head. Otherwise every rotation must have been read.
+    With a `recipe` the reference is a head, and its candidate's `held_out` from `choose` spares a cross-validation.
+    Otherwise every rotation must have been read.
     """
-    calibration = _headed(trace, goals, fair, recipe, carried) if recipe else _plain(trace, goals, current, fair)
+    if recipe:
+        calibration = _headed(trace, goals, fair, recipe, carried, held_out or {})
+    else:
+        calibration = _plain(trace, goals, current, fair)
     profile, parts = calibration.profile, calibration.parts
     if calibration.kept != "labels":
         aims = Aims(max_error=goals.max_error, max_miss=goals.max_miss, delta=goals.delta)
@@ -122,13 +127,17 @@ def _plain(trace: Trace, goals: Goals, current: Profile | None, fair: Flags | No
     return replace(calibration, profile=profile)
 
 
-def _headed(trace: Trace, goals: Goals, fair: Flags | None, recipe: Recipe, carried: Carried | None) -> Calibration:
+def _headed(
+    trace: Trace, goals: Goals, fair: Flags | None, recipe: Recipe, carried: Carried | None, held_out: HeldOut
+) -> Calibration:
     """The head's shortcut is left to traffic: the rows that trained it are no test, and the rest no fair sample."""
     states = split(trace, None, goals.gated, fair).not_gating
     lessons, weights = lessons_of(states, carried and carried.besides(trace))
     everything = lessons.joined(trace)
     teaching, weights = np.arange(len(everything)) < len(lessons), np.append(weights, np.ones(len(trace)))
-    profile, scored = with_head(zero_shot(states, goals), everything, teaching, recipe, goals.epsilon, weights)
+    profile, scored = with_head(
+        zero_shot(states, goals), everything, teaching, recipe, goals.epsilon, weights, held_out
+    )
     parts = split(scored.where(~teaching), None, goals.gated, fair)
     # A row that repeats a taught state is tested as it will be served: by the head that has seen it.
     gating = Counted(parts.gating.trace.under(profile), parts.gating.counts)

@@ -1,18 +1,18 @@
 """Chooses a question's reference on its labels: the cheapest layout or head that they show to be good enough."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from anyjev_core.calibration import Goals, lessons_of, zero_shot
 from anyjev_core.gates import Flags
-from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes
+from anyjev_core.head_fitting import HEAD_LABELS, HeldOut, held_out_scores, recipes
 from anyjev_core.heads import Recipe
 from anyjev_core.identity import DEFAULT_LAYOUT, Layout
 from anyjev_core.labels import Carried
+from anyjev_core.measures import paired_bounds
 from anyjev_core.readout import Floats, Ints
 from anyjev_core.samples import split
 from anyjev_core.trace import UNLABELLED, Trace
@@ -39,6 +39,8 @@ class Candidate:
     worst_change: float = 0.0
     """A lower confidence bound on its accuracy less that of the zero-shot read in the usual layout."""
     verdict: Verdict = "costs more"
+    held_out: HeldOut = field(default_factory=dict, compare=False, repr=False)
+    """Of the heads in its layout, for `calibrate` on the same trace."""
 
     @property
     def cost(self) -> tuple[float, float, bool]:
@@ -50,15 +52,9 @@ def chosen(candidates: Sequence[Candidate]) -> Candidate:
 
 
 def worst_change(candidate: Flags, reference: Flags, delta: float, weights: Floats | None = None) -> float:
-    """A one-sided bound on a paired difference of proportions (Bonett and Price, JEBS 37, 2012).
-
-    One imagined win and one imagined loss keep it honest when the two seldom differ.
-    """
-    changes = np.append(candidate.astype(int) - reference, [1, -1])
-    counts = np.append(np.ones(len(reference)) if weights is None else weights, [1, 1])
-    shares = counts / counts.sum()
-    mean = shares @ changes
-    return float(mean - NormalDist().inv_cdf(1 - delta) * np.sqrt(shares**2 @ (changes - mean) ** 2))
+    """A lower bound on the candidate's accuracy less the reference's, from whether each is right on the same rows."""
+    weights = np.ones(len(reference)) if weights is None else weights
+    return paired_bounds(candidate.astype(float) - reference, weights, delta)[0]
 
 
 def unseen_risk(labels: Ints, options: int) -> float:
@@ -113,13 +109,13 @@ def _heads(trace: Trace, lessons: Trace, weights: Floats, rival: Floats, only_re
     if not wanted or (weights[paired := common & ~np.isnan(rival)] == 1).sum() < HEAD_LABELS:
         return []
     risk = unseen_risk(lessons.labels, len(lessons.options)) * float(rival[paired].mean())
-    found = []
-    for recipe in wanted:
-        right = held_out_scores(lessons, recipe, weights).argmax(axis=-1) == lessons.labels
+    found, held_out = [], {recipe: held_out_scores(lessons, recipe, weights) for recipe in wanted}
+    for recipe, scores in held_out.items():
+        right = scores.argmax(axis=-1) == lessons.labels
         worst = worst_change(right[paired], rival[paired] > 0, HEAD_DOUBT, weights[paired]) - risk
         verdict: Verdict = "costs more" if worst > 0 else "not shown to be better"
         candidate = _candidate(trace, recipe, right[common], weights[common])
-        found.append(replace(candidate, worst_change=worst, verdict=verdict))
+        found.append(replace(candidate, worst_change=worst, verdict=verdict, held_out=held_out))
     return found
 
 

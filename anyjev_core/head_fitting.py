@@ -4,7 +4,7 @@ Two *guides* score the options with no label at all: the model's own read, and t
 text. The penalty pulls towards their sum, so few labels do no harm and an option without one can still win.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from anyjev_core.readout import Floats, probabilities
 from anyjev_core.trace import Trace
 
 HEAD_LABELS = 10
+
+HeldOut = Mapping[Recipe, Floats]
+"""`held_out_scores` of the same lessons."""
 
 # Standard deviations of the normal prior on each kind of weight.
 _EMBEDDING_SPREAD, _READ_SPREAD, _GUIDE_SPREAD = 7.0, 0.45, 0.5
@@ -113,23 +116,24 @@ def held_out_scores(lessons: Trace, recipe: Recipe, weights: Floats | None = Non
 
 
 def with_head(
-    profile: Profile, trace: Trace, teaching: Flags, recipe: Recipe, epsilon: float, weights: Floats | None = None
+    profile: Profile, trace: Trace, teaching: Flags, recipe: Recipe, epsilon: float, weights: Floats, held_out: HeldOut
 ) -> tuple[Profile, Trace]:
     """The profile with a head as its reference, and the trace with its stages' scores, all of them out of sample.
 
-    Where the head needs the model, one on the encoder alone is its shortcut, for traffic to certify.
+    Where the head needs the model, one on the encoder alone is its shortcut, for traffic to certify. `held_out` is
+    what is already known of the teaching rows.
     """
     wanted = {HEAD: recipe}
     if recipe.rotations and trace.question.type == "choice" and Recipe(True, 0) in recipes(trace.where(teaching)):
         wanted[ENCODER] = Recipe(True, 0)
-    heads, scores = {}, {}
+    heads, scores, lessons, weights = {}, {}, trace.where(teaching), weights[teaching]
     for name, own in wanted.items():
-        rows = np.flatnonzero(teaching & trace.has(own))
-        lessons, counts = trace.rows(rows), None if weights is None else weights[rows]
-        head = fit_head(lessons, own, counts)
+        usable = lessons.has(own)
+        head = fit_head(lessons.where(usable), own, weights[usable])
         if own.encoder and trace.embedded:
             head = head.model_copy(update={"most_tokens": int(trace.embedded.tokens.max())})
-        by_state = dict(zip(lessons.state_digests.tolist(), held_out_scores(lessons, own, counts), strict=True))
+        taught = held_out[own] if own in held_out else held_out_scores(lessons, own, weights)
+        by_state = dict(zip(lessons.state_digests[usable].tolist(), taught[usable], strict=True))
         rest = zip(trace.state_digests.tolist(), trace.head_scores(head), strict=True)
         heads[name], scores[name] = head, np.array([by_state.get(digest, row) for digest, row in rest])
     shortcut = Shortcut(head=heads[ENCODER], epsilon=epsilon) if ENCODER in heads else None

@@ -1,6 +1,7 @@
 """Measures of answers against labels."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 
 import numpy as np
 
@@ -48,6 +49,19 @@ def exact_interval(share: float, trials: int) -> tuple[float, float]:
     """The two-sided 95% Clopper–Pearson interval."""
     rest, most = upper_bound([(1 - share) * trials, share * trials], trials, 0.025).tolist()
     return 1 - rest, most
+
+
+def paired_bounds(changes: Floats, weights: Floats, delta: float, imagined: float = 1) -> tuple[float, float]:
+    """Two bounds, each wrong with chance `delta`, on the weighted mean of wins (1) and losses (−1).
+
+    One win and one loss of `imagined` weight keep them honest when the two sides seldom differ (Bonett and Price,
+    JEBS 37, 2012).
+    """
+    changes, weights = np.append(changes, [1, -1]), np.append(weights, [imagined] * 2)
+    shares = weights / weights.sum()
+    mean = shares @ changes
+    reach = NormalDist().inv_cdf(1 - delta) * np.sqrt(shares**2 @ (changes - mean) ** 2)
+    return float(mean - reach), float(mean + reach)
 
 
 def resamples(state_of_row: Ints) -> Iterator[Ints]:

@@ -1,12 +1,10 @@
 """Two ways of answering, compared on the same rows."""
 
-from statistics import NormalDist
-
 import numpy as np
 from pydantic import BaseModel
 
 from anyjev_core.evaluation import Figures, Interval, as_served, figures_of, is_in_sample
-from anyjev_core.measures import share_of
+from anyjev_core.measures import paired_bounds, share_of
 from anyjev_core.mistakes import option_names
 from anyjev_core.profile import Profile
 from anyjev_core.readout import Floats, Ints
@@ -62,12 +60,8 @@ def paired(this: tuple[Trace, Profile | None], other: tuple[Trace, Profile | Non
 def paired_interval(changes: Floats, state_of_row: Ints) -> Interval:
     """The 95% interval of the mean of [rows] wins (1) and losses (−1), where a state's rows are one observation.
 
-    One imagined win and one imagined loss keep it honest when the two seldom differ (Bonett and Price, JEBS 37,
-    2012). Each weighs as much as the state of a row drawn at random.
+    The imagined win and loss each weigh as much as the state of a row drawn at random.
     """
-    rows = np.bincount(state_of_row)
-    weights = np.append(rows, [rows[state_of_row].mean()] * 2)
-    by_state, shares = np.append(np.bincount(state_of_row, changes) / rows, [1, -1]), weights / weights.sum()
-    mean = shares @ by_state
-    reach = NormalDist().inv_cdf(0.975) * np.sqrt(shares**2 @ (by_state - mean) ** 2)
-    return max(-1.0, float(mean - reach)), min(1.0, float(mean + reach))
+    rows = np.bincount(state_of_row).astype(float)
+    low, high = paired_bounds(np.bincount(state_of_row, changes) / rows, rows, 0.025, rows[state_of_row].mean())
+    return max(-1.0, low), min(1.0, high)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from anyjev_core.calibration import Calibration, Goals, with_labels, zero_shot
 from anyjev_core.choice import HEAD_DOUBT, HEAD_MARGIN, unseen_risk, worst_change
 from anyjev_core.gates import Flags
-from anyjev_core.head_fitting import HEAD_LABELS, held_out_scores, recipes, with_head
+from anyjev_core.head_fitting import HEAD_LABELS, HeldOut, held_out_scores, recipes, with_head
 from anyjev_core.heads import HEAD, Recipe
 from anyjev_core.labels import Draw, Label, gates_name, label_weights, trace_of
 from anyjev_core.profile import Profile
@@ -91,9 +91,11 @@ def _better_head(
 ) -> tuple[Profile | None, str]:
     fair = held & (lessons.origins == "sampled")
     testing = fair if fair.sum() >= _FAIR_ENOUGH else held
-    if (recipe := _best_recipe(base, lessons, ~gating)) is None:
+    taught, weights = lessons.trace.where(~gating), lessons.weights(~gating)
+    held_out = {recipe: held_out_scores(taught, recipe, weights[~gating]) for recipe in recipes(taught)}
+    if (recipe := _best_recipe(base, taught, weights[~gating], held_out)) is None:
         return None, f"a head needs {HEAD_LABELS} labels"
-    new, scored = with_head(base, lessons.trace, ~gating, recipe, goals.epsilon, lessons.weights(~gating))
+    new, scored = with_head(base, lessons.trace, ~gating, recipe, goals.epsilon, weights, held_out)
     usable = ~np.isnan(sum(scored.scores.values(), np.zeros(1))[:, 0])
     testing = testing & usable
     if (lessons.weights(testing)[testing] == 1).sum() < HEAD_LABELS:
@@ -113,16 +115,14 @@ def _better_head(
     return new, f"fitted a head on {recipe} to {new.heads[HEAD].labels} labels: {figures}"
 
 
-def _best_recipe(base: Profile, lessons: Lessons, teaching: Flags) -> Recipe | None:
-    trace, weights = lessons.trace.where(teaching), lessons.weights(teaching)[teaching]
-    wanted = list(recipes(trace))
-    if not wanted or not (common := np.all([trace.has(recipe) for recipe in wanted], axis=0)).any():
+def _best_recipe(base: Profile, taught: Trace, weights: Floats, held_out: HeldOut) -> Recipe | None:
+    if not held_out or not (common := np.all([taught.has(recipe) for recipe in held_out], axis=0)).any():
         return None
-    accuracies = {}
-    for recipe in wanted:
-        right = held_out_scores(trace, recipe, weights).argmax(axis=-1) == trace.labels
-        accuracies[recipe] = float(np.average(right[common], weights=weights[common]))
-    good = [recipe for recipe in wanted if accuracies[recipe] >= max(accuracies.values()) - HEAD_MARGIN]
+    accuracies = {
+        recipe: float(np.average((scores.argmax(axis=-1) == taught.labels)[common], weights=weights[common]))
+        for recipe, scores in held_out.items()
+    }
+    good = [recipe for recipe in held_out if accuracies[recipe] >= max(accuracies.values()) - HEAD_MARGIN]
     if (head := base.reference.head) and head.recipe in good:  # A cheaper one must then lose nothing.
         good = [recipe for recipe in good if accuracies[recipe] >= accuracies[head.recipe]]
     return min(good, key=lambda recipe: recipe.cost)

@@ -36,6 +36,18 @@ def weak(states, seed=0, encoder=3.0, **model):
     return with_embeddings(simulated_trace(states, seed=seed, **{"signal": 1.0} | model), encoder, seed)
 
 
+@pytest.mark.parametrize("max_error", [None, 0.3])
+def test_the_cross_validation_that_chose_a_head_is_not_done_again(max_error, monkeypatch):
+    trace, goals = weak(120, options=4), Goals(heads=True, max_error=max_error)
+    found = next(one for one in choose({trace.layout: trace}, goals) if one.recipe == Recipe(True, 1))
+    afresh = calibrate(trace, goals, recipe=found.recipe).profile
+    monkeypatch.delattr("anyjev_core.head_fitting.held_out_scores")
+    assert (
+        calibrate(trace, goals, recipe=found.recipe, held_out=found.held_out).profile.model_dump()
+        == afresh.model_dump()
+    )
+
+
 def test_300_labels_lift_a_real_trace_with_at_most_two_rotations(massive):
     order = np.random.default_rng(0).permutation(len(massive))
     profile = best(massive.rows(order[:300]))

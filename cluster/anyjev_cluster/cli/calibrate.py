@@ -49,7 +49,8 @@ class _Found:
     candidates: list[Candidate]
 
     def calibrated(self, current: Profile | None) -> Calibration:
-        return calibrate(self.trace, self.goals, current, self.fair, chosen(self.candidates).recipe, self.carried)
+        best = chosen(self.candidates)
+        return calibrate(self.trace, self.goals, current, self.fair, best.recipe, self.carried, best.held_out)
 
 
 async def run(args: Namespace) -> int:
@@ -98,8 +99,9 @@ async def _conclude(args: Namespace, admin: Admin, found: _Found) -> int:
     offers = {} if calibration.profile.heads else quotes(trace, replace(goals, heads=False), found.fair)
     lines = [*describe_calibration(calibration, goals, offers)]
     if calibration.parts.labelled.states >= TEMPERATURE_LABELS:
-        shared = for_gate_quotes(goals)
-        candidates = choose({trace.layout: trace}, shared, found.fair, found.carried)
+        shared, candidates = for_gate_quotes(goals), found.candidates
+        if goals.max_miss or not goals.max_error:  # An error gate is tested on labels that had no say in the choice.
+            candidates = choose({trace.layout: trace}, shared, found.fair, found.carried)
         if chosen(candidates).recipe or trace.is_whole.all():
             quoted = replace(found, goals=shared, candidates=candidates).calibrated(base)
             lines += describe_gate_quotes(gate_quotes(quoted, shared), calibration, goals)
