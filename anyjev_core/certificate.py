@@ -60,9 +60,19 @@ def last_passing(errors: Ints, trials: ArrayLike, epsilon: float, delta: float) 
 
 def sweep(walked: Walk, counts: Ints) -> tuple[Ints, Floats]:
     """For each way of counting the states [ways, states] and each of `THRESHOLDS`: disagreements and total cost."""
-    choices, steps = walked.scores.argmax(axis=-1), walked.exits(THRESHOLDS)
-    differs = np.take_along_axis(choices != choices[:, -1:], steps, axis=1)
-    return counts @ differs, counts @ walked.costs[steps]
+    choices = walked.scores.argmax(axis=-1)
+    # [states, steps - 1]: how many of the thresholds a state has reached. Under all others it takes the next step.
+    reached = np.searchsorted(THRESHOLDS[::-1], walked.reached[:, :-1], side="right").ravel()
+
+    def totals(values: Floats) -> Floats:
+        """Of [states, steps], each state's at the step where it leaves: [ways, thresholds]."""
+        changes = (np.bincount(reached, (way[:, None] * np.diff(values)).ravel(), len(THRESHOLDS)) for way in counts)
+        added = np.array([change[: len(THRESHOLDS)].cumsum()[::-1] for change in changes])
+        sums: Floats = counts @ values[:, :1] + added
+        return sums
+
+    differs = (choices != choices[:, -1:]).astype(float)
+    return totals(differs).astype(np.intp), totals(np.broadcast_to(walked.costs, differs.shape))
 
 
 def certify(

@@ -86,8 +86,10 @@ class Plan:
 
     def replay(self, readings: Readings) -> tuple[Floats, Ints]:
         """From readings of every step: the scores as served [states, options], and the steps taken [states]."""
-        walked = walk(self.running, readings)
         if self.threshold is None:
-            return walked.scores[:, -1], np.full(len(walked.scores), len(walked.costs))
+            stage = self.stages[-1]
+            scores = stage.scores(readings[stage.name][:, : len(stage.costs)])
+            return scores[:, -1], np.full(len(scores), len(stage.costs))
+        walked = walk(self.stages, readings)
         steps = walked.exits(np.array([self.threshold]))[:, 0]
         return walked.scores[np.arange(len(steps)), steps], steps + 1

@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import shutil
@@ -19,13 +20,30 @@ TESTS = Path(__file__).parent
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(TESTS), str(TESTS / "support" / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]
 )
-os.environ["OUTSIDE_LOG"] = str(HOME / "outside.log")
+# Each worker has a core. Threads beyond it must at least not spin while they wait.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+gc.set_threshold(20_000)  # With the model libraries loaded, each full collection stops a test for most of a second.
 
-pytest_plugins = ["support.fixtures"]
+pytest_plugins = ["support.fixtures", "support.clock"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def children_stay_on_this_machine():
+    """Not set on import: pytest's own workers would be barred too, and they download the models."""
+    os.environ["OUTSIDE_LOG"] = str(HOME / "outside.log")
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would skip")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs all that needs Ray, so the shared cluster starts once, after the others have ended."""
+    items.sort(key=lambda item: not item.get_closest_marker("own_ray"))
+    for item in items:
+        if "cluster" in item.fixturenames or item.get_closest_marker("own_ray"):
+            item.add_marker(pytest.mark.xdist_group("ray"))
 
 
 @pytest.hookimpl(wrapper=True)

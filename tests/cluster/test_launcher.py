@@ -62,6 +62,7 @@ def test_a_bad_config_gets_one_line(tmp_path, config, complaint):
 
 
 @pytest.mark.slow
+@pytest.mark.own_ray
 def test_a_replica_that_cannot_start_gets_one_line(tmp_path):
     *_, line = lines = refusal(tmp_path, "--engine", "nowhere:Engine")
     assert line == "error: cannot import the engine nowhere:Engine: No module named 'nowhere'"
@@ -112,6 +113,7 @@ def test_a_profile_survives_kill_9_and_ctrl_c_leaves_nothing(tmp_path, run, simu
     assert "Traceback" not in second.log.read_text()
 
 
+@pytest.mark.own_ray
 @pytest.mark.parametrize(
     "source", [pytest.param("wheel", marks=pytest.mark.slow), pytest.param("git", marks=pytest.mark.long)]
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.synthetic import simulated_trace
+from support.synthetic import served_by, simulated_trace
 
 from anyjev_core.calibration import Goals, calibrate, for_gate_quotes, gate_quotes
 from anyjev_core.certificate import THRESHOLDS, sweep, trials_needed, upper_bound
@@ -48,6 +48,17 @@ def test_the_certificate_holds_where_the_samples_own_error_rate_does_not():
     assert np.mean(rotations) < 4
 
 
+def test_a_sweep_gives_what_each_threshold_would_have_done():
+    trace = simulated_trace(300, options=5, signal=1, labelled=0)
+    walked, counts = walk(fit(trace).stages(), trace.readings), np.random.default_rng(0).integers(4, size=(2, 300))
+    walked = walked._replace(costs=walked.costs - 0.9)
+    walked.reached[:3, :-1] = np.array([THRESHOLDS[0], THRESHOLDS[-1], -np.inf])[:, None]
+    choices, steps = walked.scores.argmax(axis=-1), walked.exits(THRESHOLDS)
+    disagreements, costs = sweep(walked, counts)
+    np.testing.assert_array_equal(disagreements, counts @ (np.take_along_axis(choices, steps, 1) != choices[:, -1:]))
+    np.testing.assert_allclose(costs, counts @ walked.costs[steps])
+
+
 def test_all_looks_of_a_learning_run_together_keep_the_promise():
     population = simulated_trace(6000, options=4, signal=1.5, labelled=0)
     course, broken, first, last = Course("shrinking", "auto", 0.05, 0.05, looks=3), [], [], []
@@ -73,7 +84,7 @@ def gate_errors(population, profile, weights=None):
         ways.append(profile.but(shortcut=shortcut.but(state="active", threshold=shortcut.rungs[0].threshold)))
     errors, weights = [], np.ones(len(population)) if weights is None else weights
     for way in ways:
-        served = as_served(population, way).probabilities
+        served = served_by(way, population)
         passes = served.max(axis=-1) >= way.served_fit.error_gate.threshold
         errors.append(np.average((served.argmax(axis=-1) != population.labels)[passes], weights=weights[passes]))
     return max(errors), np.average(passes, weights=weights)
@@ -142,7 +153,7 @@ def test_the_miss_gate_keeps_its_promise_at_99_to_1():
     for sample in draws(population, 6000, runs=RUNS):
         profile = calibrate(sample, Goals(prior_strength=0.0, max_miss=0.1)).profile
         gate = profile.served_fit.miss_gate
-        broken.append(np.mean(as_served(yeses, profile).probabilities[:, 1] < gate.threshold) > 0.1)
+        broken.append(np.mean(served_by(profile, yeses)[:, 1] < gate.threshold) > 0.1)
         alarms.append(gate.false_alarm_rate)
     assert np.mean(broken) <= AT_MOST_ABOUT_DELTA
     assert np.mean(alarms) < 0.3

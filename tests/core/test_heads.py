@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.synthetic import saved, simulated_trace, with_embeddings
+from support.synthetic import saved, served_by, simulated_trace, with_embeddings
 
 from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.canonical import canonical
@@ -12,9 +12,7 @@ from anyjev_core.head_fitting import fit_head
 from anyjev_core.heads import Recipe
 from anyjev_core.labels import carried_over, fed_back
 from anyjev_core.profile import Profile
-from anyjev_core.profile_parts import temperature_of
 from anyjev_core.questions import Score
-from anyjev_core.readout import probabilities
 from anyjev_core.trace import Trace
 
 
@@ -23,13 +21,8 @@ def best(trace, current=None, **goals):
     return calibrate(trace, goals, current, recipe=chosen(choose({trace.layout: trace}, goals)).recipe).profile
 
 
-def served(profile, trace):
-    scores, _ = profile.plan().replay(trace.under(profile).readings)
-    return probabilities(scores / temperature_of(profile.served_fit))
-
-
 def accuracy(profile, trace):
-    return (served(profile, trace).argmax(axis=-1) == trace.labels).mean()
+    return (served_by(profile, trace).argmax(axis=-1) == trace.labels).mean()
 
 
 def weak(states, seed=0, encoder=3.0, **model):
@@ -93,12 +86,12 @@ def test_a_heads_gates_keep_their_promises():
     for seed in range(20):
         profile = headed(weak(400, seed, 2.0, options=4), max_error=0.2)
         if gate := profile.served_fit.error_gate:
-            answers = served(profile, choices)
+            answers = served_by(profile, choices)
             accepted = answers.max(axis=-1) >= gate.threshold
             errors.append((answers.argmax(axis=-1) != choices.labels)[accepted].mean())
             shares.append(accepted.mean())
         profile = headed(weak(300, seed, 2.0, yes_share=0.5), max_miss=0.1)
-        misses.append((served(profile, nouls)[nouls.labels == 1, 1] < profile.served_fit.miss_gate.threshold).mean())
+        misses.append((served_by(profile, nouls)[nouls.labels == 1, 1] < profile.served_fit.miss_gate.threshold).mean())
     assert len(errors) >= 12 and np.mean(shares) > 0.4
     assert sum(np.array(errors) > 0.2) <= 2 and sum(np.array(misses) > 0.1) <= 2
 
@@ -115,7 +108,7 @@ def test_a_repeated_state_with_mixed_labels_is_tested_as_the_head_will_serve_it(
     for _ in range(3):
         train = drawn(rng.permutation(1500)[:800])
         profile = calibrate(train, Goals(heads=True, max_error=0.1), recipe=Recipe(True, 0)).profile
-        answers, gate = served(profile, test), profile.served_fit.error_gate
+        answers, gate = served_by(profile, test), profile.served_fit.error_gate
         accepted = answers.max(axis=-1) >= (gate.threshold if gate else 2)
         assert (answers.argmax(axis=-1) != test.labels)[accepted].sum() <= 0.1 * accepted.sum()
 
@@ -141,7 +134,7 @@ def test_a_head_and_embeddings_come_back_whole_from_their_files(tmp_path):
     profile, loaded = best(trace, max_error=0.2), Trace.load(saved(trace, tmp_path / "trace.npz"))
     text = profile.model_dump_json()
     assert Profile.from_json(text) == profile
-    np.testing.assert_allclose(served(profile, loaded), served(profile, trace), atol=1e-4)
+    np.testing.assert_allclose(served_by(profile, loaded), served_by(profile, trace), atol=1e-4)
     assert profile.format_1().label_fit.error_gate is None
     data = profile.reference.head.weights.data
     for damaged in (data[:-8], data[8:] + data[:8], "not base64!"):

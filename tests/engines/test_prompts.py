@@ -179,7 +179,7 @@ def test_a_state_at_the_limit_is_whole_and_one_token_over_is_refused(byte_level)
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import anyjev_deployments.engines.torch.engine", "ray"),
+        pytest.param("import anyjev_deployments.engines.torch.engine", "ray", marks=pytest.mark.long),
         ("import anyjev_deployments.serve.builder", "torch transformers vllm"),
         ("import anyjev_cluster; anyjev_cluster.Client().close()", "ray torch scipy"),
         ("import anyjev_cluster.cli", "numpy pydantic aiohttp"),

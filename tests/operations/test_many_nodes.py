@@ -29,7 +29,7 @@ from anyjev_core.calibration import Goals, calibrate
 from anyjev_core.evaluation import as_served
 from anyjev_core.trace import Trace
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.own_ray]
 QUESTION = choice(10)
 QUICKLY = {"upscale_delay_s": 1, "downscale_delay_s": 4, "look_back_s": 2}
 

@@ -14,6 +14,7 @@ from support.planted import ENGINE
 from support.servers import Served
 from support.synthetic import choice
 
+pytestmark = pytest.mark.own_ray
 PLANTED = {"model": "planted", "engine": ENGINE, "gpus": 0}
 
 

@@ -12,6 +12,7 @@ from anyjev_core.messages import PublishRequest
 from anyjev_core.questions import Noul
 from anyjev_core.trace import Trace
 
+pytestmark = pytest.mark.usefixtures("virtual_time")
 NOUL = Noul(instructions="Is it?")
 NO_LEARNING = {"enabled": False}
 

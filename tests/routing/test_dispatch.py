@@ -15,6 +15,7 @@ from anyjev_core.questions import Noul
 from anyjev_core.trace import Trace
 from anyjev_deployments.routing import dispatcher, trials
 
+pytestmark = pytest.mark.usefixtures("virtual_time")
 NOUL = Noul(instructions="Is it?")
 
 

@@ -13,6 +13,8 @@ from anyjev_deployments.serve.replica import Replica
 from anyjev_deployments.serve.turns import Turns
 from anyjev_deployments.shards import ReplicaLostError, Wave
 
+pytestmark = pytest.mark.usefixtures("virtual_time")
+
 
 class Fleet:
     """Replicas that several routers share. One that dies fails all its calls, and is replaced a moment later."""

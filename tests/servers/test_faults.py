@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import traceback
-from functools import cache
 
 import pytest
 from aiohttp import web
@@ -21,12 +20,10 @@ from anyjev_deployments.engines.servers import link, pool, server
 from anyjev_deployments.engines.servers.api import Room
 from anyjev_deployments.engines.servers.engine import ServerEngine
 from anyjev_deployments.engines.servers.gate import Gate
-from anyjev_deployments.prompts import builder
 from anyjev_deployments.settings import ModelSettings
 from anyjev_deployments.shards import Reading, Shard
 
 ONE = SHARDS[:1]
-CHAT = cache(builder.Chat)  # It takes most of a start.
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +46,6 @@ async def pair(tokenizer, monkeypatch):
     monkeypatch.setattr(pool, "POLL_S", 0.02)
     monkeypatch.setattr(link, "_PAUSES_S", (0.001,) * 3)
     monkeypatch.setattr(ServerEngine, "load_tokenizer", lambda _: tokenizer)
-    monkeypatch.setattr(builder, "Chat", CHAT)
     monkeypatch.setattr("gc.collect", lambda: 0)
     servers = [await ScriptedServer(tokenizer).start() for _ in range(2)]
     yield servers

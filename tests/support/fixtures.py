@@ -1,17 +1,19 @@
 import json
 import os
 import socket
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from cachetools import LRUCache, cached
 from huggingface_hub import snapshot_download
 
 from anyjev_cluster.cli import main
 from anyjev_core.trace import Trace
 from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.learning import learner, refitter
+from anyjev_deployments.prompts import builder
 from support.local import LocalRouter, replaying
 from support.planted import ENGINE
 from support.servers import ADMIN_KEY, ENCODER, KEY, ROOT, SMALL_MODEL, Redis, Served
@@ -43,6 +45,20 @@ def simulated_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_model():
     return fetch(SMALL_MODEL).folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tokenizers_examined_once():
+    """It takes seconds, which is most of an engine's start, and nearly all tests have the same tokenizer."""
+
+    def contents(tokenizer):
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        return tokenizer.chat_template, backend and backend.to_str()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builder, "Chat", cached(LRUCache(4), key=contents)(builder.Chat))
+        patch.setattr(builder, "Labels", lru_cache(8)(builder.Labels))
+        yield
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ def save_tiny_model(folder, tokenizer_folder, model_type="llama", seed=0, **chan
 def plain_logprobs(folder, prompts):
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     with torch.inference_mode():
-        rows = [model(torch.tensor([prompt.tokens])).logits[0, -1].softmax(-1).double() for prompt in prompts]
+        rows = [model(torch.tensor([prompt.tokens]), logits_to_keep=1).logits[0, -1] for prompt in prompts]
+    rows = [row.softmax(-1).double() for row in rows]
     return [
         np.log([row[list(ids)].sum() for ids in prompt.spellings]) for prompt, row in zip(prompts, rows, strict=True)
     ]

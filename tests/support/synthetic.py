@@ -7,7 +7,9 @@ import numpy as np
 
 from anyjev_core.heads import EncoderIdentity
 from anyjev_core.identity import ModelIdentity
+from anyjev_core.profile_parts import temperature_of
 from anyjev_core.questions import Choice, Noul
+from anyjev_core.readout import probabilities
 from anyjev_core.rotations import reading_order
 from anyjev_core.trace import Embedded, Trace, state_digest
 
@@ -45,6 +47,12 @@ def with_embeddings(trace, signal=3.0, seed=0, dimensions=16):
     vectors, options = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (vectors, options))
     encoder = EncoderIdentity(model="planted", window=8, dimensions=dimensions)
     return replace(trace, embedded=Embedded(encoder, vectors, np.ones(len(trace), int), options))
+
+
+def served_by(profile, trace):
+    """The probabilities alone, without the other reads that `as_served` makes."""
+    scores, _ = profile.plan().replay(trace.under(profile).readings)
+    return probabilities(scores / temperature_of(profile.served_fit))
 
 
 def saved(trace, path):

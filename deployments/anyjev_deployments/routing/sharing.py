@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -17,8 +17,8 @@ _MOST_LINGER_S = 2.0
 @dataclass(slots=True)
 class _Flight(Generic[T]):
     task: asyncio.Task[T]
+    started: float
     callers: int = 0
-    started: float = field(default_factory=time.monotonic)
     expiry: asyncio.TimerHandle | None = None
 
 
@@ -28,7 +28,7 @@ class SharedWork(Generic[T]):
 
     async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if (flight := self._flights.get(key)) is None:
-            flight = self._flights[key] = _Flight(asyncio.create_task(work()))
+            flight = self._flights[key] = _Flight(asyncio.create_task(work()), time.monotonic())
             # Every caller may have left by the time it fails.
             flight.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         if flight.expiry:
