@@ -41,14 +41,16 @@ class ScriptedEngine:
         self._trace = Trace.load(Path(real.pop("trace")))
         self._options = self._trace.options
         self._engine = load_engine(settings.model_copy(update=real))
-        self.card = replace(self._engine.card, identity=self._trace.identity)
+        self.card = replace(self._engine.card, identity=self._trace.identity, later_wordings=())
 
     async def read(self, shards: Sequence[Shard]) -> list[Outcome]:
+        wording = max((self._engine.card.identity.prompt_version or 1, *self._engine.card.later_wordings))
+        outcomes = await self._engine.read([replace(shard, wording=wording) for shard in shards])
         return [
             outcome.with_logprobs(scripted_values(self._trace, shard.state, shard.rotation))
             if isinstance(outcome, Reading) and shard.question.options == self._options
             else outcome
-            for shard, outcome in zip(shards, await self._engine.read(shards), strict=True)
+            for shard, outcome in zip(shards, outcomes, strict=True)
         ]
 
     def __getattr__(self, name: str) -> Any:
