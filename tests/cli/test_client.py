@@ -3,6 +3,7 @@ import time
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from aiohttp import web
 from support.servers import KEY
@@ -225,6 +226,21 @@ async def test_an_error_that_every_state_would_meet_is_still_raised(pretend, err
     async with AsyncClient(await pretend(StandIn(admit=admit)), retries=0) as client:
         with pytest.raises(error):
             await anext(client.decide_many(NUMBERS[:9], questions, return_exceptions=True))
+
+
+async def test_so_is_a_question_that_the_cluster_refuses(pretend):
+    def answer(state):
+        raise TooManyTokensError("planted")
+
+    async with AsyncClient(await pretend(StandIn(answer))) as client:
+        with pytest.raises(TooManyTokensError):
+            await anext(client.decide_many(NUMBERS[:9], ONE, return_exceptions=True))
+
+
+async def test_a_data_frames_column_names_are_not_taken_for_states(pretend):
+    async with AsyncClient(await pretend(StandIn())) as client:
+        with pytest.raises(TypeError, match="give the column"):
+            await anext(client.decide_many(pd.DataFrame({"text": ["a", "b"]}), ONE))
 
 
 async def test_only_the_states_that_met_an_outage_are_sent_again(pretend):

@@ -122,3 +122,11 @@ async def test_a_stopped_run_goes_on_at_batch_priority_and_teaches_nothing(run, 
     assert ("Resuming after" in result.err, result.json()["agreement"]) == (True, 0.8)
     assert len(server.sent("stream")) == 300
     assert {(how["priority"], how["source"]) for _, how in server.calls} == {("batch", "stream")}
+
+
+async def test_a_question_that_the_cluster_refuses_costs_no_other(command):
+    refused = call(2)
+    refused["request"]["questions"]["pet"]["instructions"] = "x" * (2 << 20)
+    write([call(1), refused])
+    found = (await command("compare", "log.jsonl", "--json")).json()
+    assert (found["decisions"], [problem[:6] for problem in found["passed_over"]]) == (1, ["line 2"])

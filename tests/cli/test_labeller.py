@@ -56,3 +56,13 @@ async def test_a_wrong_key_fails_the_job_and_not_each_row(pretend):
         pytest.raises(AuthenticationError),
     ):
         await asyncio.to_thread(labeller, pd.DataFrame({"state": ["a"]}))
+
+
+async def test_a_column_with_a_dot_in_its_name_comes_before_a_nested_field(pretend):
+    url = await pretend(StandIn())
+
+    def label():
+        with Labeller({"q": choice(2)}, url, state_column="mail.body") as labeller:
+            return labeller(pa.table({"mail": [7], "mail.body": ["text"]}))
+
+    assert (await asyncio.to_thread(label))["q_answer"].to_pylist() == ["text"]

@@ -28,11 +28,11 @@ from anyjev_core.messages import DecideResponse, Source
 from anyjev_core.questions import Content
 
 REFUSALS = (InvalidRequestError, TooLargeError, TooManyTokensError)
-"""What one bad state can cause."""
-
+"""What either one state or the questions can cause."""
 FAULTS = (EngineError, UnavailableError)
-"""What either one state or the cluster can cause. If `PLAIN_STATE` is answered meanwhile, it was the state."""
+"""What either one state or the cluster can cause."""
 PLAIN_STATE = "0"
+"""If this is answered meanwhile, the cause was the state."""
 
 _MOST_CHARACTERS_A_CALL = 1 << 19
 _PARTIAL_CALLS = 2  # With this many calls under way, the next waits until it is full.
@@ -58,6 +58,7 @@ class Batcher:
         self._waiting: deque[_Asked] = deque()
         self._calls: dict[asyncio.Task[None], list[_Asked]] = {}
         self._probe: asyncio.Future[DecideResponse] | None = None
+        self._questions_taken = False
         self._due = False
         self._pause: asyncio.TimerHandle | None = None
 
@@ -69,6 +70,8 @@ class Batcher:
             try:
                 return await self.decide(state, source, alone)
             except REFUSALS as error:
+                if not self._questions_taken:
+                    await self._check_cluster()
                 return error
             except FAULTS as error:
                 fault = error
@@ -82,6 +85,7 @@ class Batcher:
             self._probe = asyncio.ensure_future(self._caller.decide(PLAIN_STATE, self._questions, plain))
             self._probe.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
         await asyncio.shield(self._probe)
+        self._questions_taken = True
 
     async def decide(self, state: Content, source: Source, apart: bool = False) -> DecideResponse:
         state, tries = checked_state(state), count()

@@ -50,7 +50,7 @@ class Labeller(Client):
     def __call__(self, batch: Any) -> Any:
         """A dict of arrays, an Arrow table or a pandas frame, and the same kind back."""
         given = list(batch.column_names if isinstance(batch, pa.Table) else batch)
-        wanted = [name for name in given if name in (self._state_column, self._state_column.partition(".")[0])]
+        wanted = [name for name in (self._state_column, self._state_column.partition(".")[0]) if name in given]
         if not wanted:
             raise FormatError(f"the batch has no column {self._state_column!r}; give state_column as one of {given}")
         column = batch[wanted[0]]

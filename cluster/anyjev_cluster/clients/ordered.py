@@ -67,5 +67,7 @@ async def _next(items: Iterator[T], blocking: bool) -> list[T]:
 def check_many(items: object, concurrency: int) -> None:
     if isinstance(items, str | Mapping):
         raise TypeError("this takes many states; put a single one in a list")
+    if hasattr(items, "columns"):  # A data frame would give its columns' names.
+        raise TypeError("this takes states and not a table; give the column that holds them")
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")

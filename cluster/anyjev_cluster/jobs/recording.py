@@ -152,11 +152,11 @@ class Recorder:
             try:
                 response = await self._admin.trace(request.model_copy(update={"states": [e.state for e in batch]}))
             except (*REFUSALS, *FAULTS) as error:
-                if isinstance(error, FAULTS):
+                if isinstance(error, FAULTS) or len(batch) == 1:
                     await self._admin.trace(request.model_copy(update={"states": [PLAIN_STATE]}))
-                    if len(batch) == 1 and not again:
-                        return await read_batch(batch, again=True)
                 if len(batch) == 1:
+                    if isinstance(error, FAULTS) and not again:
+                        return await read_batch(batch, again=True)
                     raise UnreadableStateError(batch[0], error) from None
                 return await read_batch(batch[: len(batch) // 2]) + await read_batch(batch[len(batch) // 2 :])
             if response.profile_key != key:

@@ -10,7 +10,7 @@ from typing import IO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from anyjev_cluster.clients.batcher import Batcher
+from anyjev_cluster.clients.batcher import REFUSALS, Batcher
 from anyjev_cluster.clients.caller import Caller, Overrides
 from anyjev_cluster.clients.ordered import in_order
 from anyjev_cluster.clients.pace import MOST_STATES_A_CALL
@@ -138,7 +138,7 @@ class Replay:
             if (key := _key(asked, pair)) not in self._known:
                 try:
                     outcome = await batcher.outcome(self._log.state(pair), "stream")
-                except DeadlineError as error:
+                except (DeadlineError, *REFUSALS) as error:  # The log's other questions may be answered.
                     outcome = error
                 self._bar.update()
                 if not isinstance(outcome, DecideResponse):
