@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from anyjev_cluster.files.labels import LabelReader
+from anyjev_cluster.files.profiles import read_profiles
 from anyjev_cluster.files.questions import read_questions
 from anyjev_cluster.launch.config import load_config
 from anyjev_core import Choice, Noul, Score
@@ -221,3 +222,38 @@ async def test_a_row_on_which_the_engine_always_fails_costs_no_other(command):
     recorded = await command("record", "s.csv", "-o", "t.npz")
     assert (recorded.status, "line 22" in recorded.err, len(Trace.load(Path("t.npz")))) == (1, True, 59)
     assert "line 22" in (await command("eval", "s.csv")).err
+
+
+@pytest.mark.parametrize("words", ["decide s.csv", "record s.csv -o t.npz"])
+async def test_a_refused_question_is_not_blamed_on_each_row(command, words):
+    Path("q.json").write_text(json.dumps({"q": {"type": "noul", "instructions": "x" * (2 << 20)}}))
+    Path("s.csv").write_text("state\ncat\ndog\n")
+    result = await command(*words.split())
+    assert (result.status, "error: the body is larger" in result.err, "line " in result.err) == (1, True, False)
+
+
+def test_the_first_short_row_is_named(rows, capsys):
+    assert len(rows("id\tstate\tlabel\n1\tFirst half\nsecond half\tcat\n2\tWhole\tdog\n", "s.tsv")) == 3
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "line 2 has fewer cells" in warning
+
+
+@pytest.mark.parametrize("read", [read_questions, read_profiles, load_config])
+def test_a_settings_file_that_is_cut_short_is_named(tmp_path, read):
+    (path := tmp_path / "cut.yaml").write_bytes("a: b".encode("utf-16")[:-1])
+    with pytest.raises(FormatError, match=r"cut\.yaml has bytes"):
+        read(path)
+
+
+@pytest.mark.parametrize(("read", "fault"), [(read_questions, "no questions"), (load_config, "no settings")])
+def test_so_is_an_empty_one(tmp_path, read, fault):
+    (path := tmp_path / "empty.json").touch()
+    with pytest.raises(AnyJevError, match=rf"empty\.json has {fault}"):
+        read(path)
+
+
+def test_a_bad_profile_among_several_is_named_by_its_line(tmp_path):
+    good = (Path(__file__).parents[1] / "stored/fea8a5f/export.jsonl").read_text().splitlines()[0]
+    (path := tmp_path / "p.jsonl").write_text(f"{good}\n\n{good[:50]}\n")
+    with pytest.raises(FormatError, match=r"p\.jsonl, line 3: not a profile"):
+        read_profiles(path)

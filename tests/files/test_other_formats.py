@@ -116,3 +116,11 @@ def test_of_two_sheets_that_fit_neither_is_guessed(rows):
     with pytest.raises(FormatError, match="--sheet with one of: March, April"):
         rows(data, "s.xlsx")
     assert [row.state for row in rows(data, "s.xlsx", sheet="april")] == ["b"]
+
+
+async def test_a_map_may_have_keys_that_are_not_text(command):
+    texts = pa.array([[(7, "dog")]], pa.map_(pa.int8(), pa.string()))
+    visits = pa.array([[(datetime.date(2026, 1, 2), 3)]], pa.map_(pa.date32(), pa.int8()))
+    pq.write_table(pa.table({"texts": texts, "visits": visits}), "in.parquet")
+    row = (await command("decide", "in.parquet", "--state-column", "texts.7")).json()
+    assert (row["visits"], row["answers"]["q"]["choice"]) == ({"2026-01-02": 3}, "dog")

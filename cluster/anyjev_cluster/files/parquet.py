@@ -43,6 +43,8 @@ class ParquetRows:
         try:
             if pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
                 column = column.cast(pa.string())  # Python's own have no nanoseconds.
+            elif pa.types.is_map(column.type):
+                column = column.cast(pa.map_(pa.string(), column.type.item_type))  # as JSON's keys are
             return list(column.to_pylist(maps_as_pydicts="strict"))
         except (pa.ArrowException, ValueError, KeyError, OverflowError) as error:
             raise FormatError(f"{self._name}: the column {name!r} cannot be read: {error}") from None

@@ -2,23 +2,25 @@
 
 from pathlib import Path
 
-from anyjev_cluster.files.text import open_text
+from anyjev_cluster.files.text import read_text
 from anyjev_cluster.terminal import say
 from anyjev_core.errors import FormatError
 from anyjev_core.profile import Profile
 
 
 def read_profiles(path: Path) -> list[Profile]:
-    with open_text(path, str(path)) as file:
-        text = file.read()
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    text = read_text(path)
+    lines = {f"{path}, line {number}": line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     if not lines:
         say(f"{path} is empty.")
-    one_a_line = all(line.startswith("{") and line.endswith("}") for line in lines)
-    try:
-        return [Profile.from_json(record) for record in (lines if one_a_line else [text])]
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None
+    one_a_line = next(iter(lines.values()), "}").endswith("}")
+    profiles = []
+    for place, record in (lines if one_a_line else {str(path): text}).items():
+        try:
+            profiles.append(Profile.from_json(record))
+        except FormatError as error:
+            raise FormatError(f"{place}: {error}") from None
+    return profiles
 
 
 def read_profile(path: Path) -> Profile:

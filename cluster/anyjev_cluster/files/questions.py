@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field, TypeAdapter, ValidationError
 
-from anyjev_cluster.files.text import open_text
+from anyjev_cluster.files.text import read_text
 from anyjev_core.errors import FormatError, describe, problems_of
 from anyjev_core.questions import Noul, Question
 
@@ -18,18 +18,21 @@ _QUESTIONS: TypeAdapter[dict[str, Question]] = TypeAdapter(
 )
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
 _SIDES = {"yes": "true", "no": "false"}
+_NO_NAME = 'in "<unicode string>",'
 _NULL = "tag:yaml.org,2002:null"
 
 
 def read_questions(path: Path) -> dict[str, Question]:
-    with open_text(path, str(path)) as file:
-        text = file.read()
+    if not (text := read_text(path)).strip():
+        raise FormatError(f"{path} has no questions")
     try:
         return _QUESTIONS.validate_python(_checked(_parse(text, path)))
     except ValidationError as error:
         raise FormatError(f"{path}: {describe(problems_of(error))}") from None
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{path}, line {error.lineno}: not valid JSON: {error.msg} (column {error.colno})") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise FormatError(f"{path}: {' '.join(str(error).split())}") from None
+        raise FormatError(f"{path}: {' '.join(str(error).replace(_NO_NAME, 'on').split())}") from None
 
 
 def read_question(path: Path, name: str | None) -> Question:

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Literal
 from anyjev_cluster.files.json_lines import objects
 from anyjev_cluster.files.records import records
 from anyjev_cluster.files.rows import Row, distinct_names, find
-from anyjev_cluster.files.tables import DELIMITERS, HEADER_WITHIN_LINES, Header, find_header, with_quotes_checked
+from anyjev_cluster.files.tables import (
+    DELIMITERS,
+    HEADER_WITHIN_LINES,
+    Header,
+    find_header,
+    with_quotes_checked,
+    with_widths_checked,
+)
 from anyjev_cluster.files.text import numbered_lines, open_text
 from anyjev_cluster.files.workbook import read_sheet
 from anyjev_cluster.terminal import say
@@ -101,7 +108,7 @@ class StatesFile:
         table = records(chain(head, lines), header.delimiter, quoting != "none")
         if quoting is None:
             table = with_quotes_checked(table, header, self.name, self._warn)
-        return header.rows(table, state_column, self.encoding)
+        return header.rows(with_widths_checked(table, header, self.name, self._warn), state_column, self.encoding)
 
     def _table(self, header: Header) -> Header:
         self._names = header.names

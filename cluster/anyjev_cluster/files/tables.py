@@ -101,6 +101,19 @@ def with_quotes_checked(
         yield record
 
 
+def with_widths_checked(
+    table: Iterable[Record], header: Header, name: str, warn: Callable[[str], None]
+) -> Iterator[Record]:
+    """A text with a line break and no quotes leaves a short row. So does a person who omits the last cells."""
+    rest = iter(table)
+    for record in rest:
+        yield record
+        short = len(record.values) < len(header.names) and not record.problem
+        if short and record.filled and record.line > header.record.line:
+            warn(f"{name}, line {record.line} has fewer cells than the header. If a text goes on below, quote it.")
+            yield from rest
+
+
 def _holds_rows(cell: str, delimiter: str, width: int) -> bool:
     later = cell.split("\n")[1:]
     if delimiter == "\t":

@@ -66,6 +66,15 @@ def numbered_lines(file: io.TextIOWrapper, name: str) -> Iterator[tuple[int, str
             raise FormatError(f"{name} {undecoded(file.encoding)}") from None
 
 
+def read_text(path: Path) -> str:
+    """A whole file, for which there is no --encoding."""
+    with open_text(path, str(path)) as file:
+        try:
+            return file.read()
+        except UnicodeError:
+            raise FormatError(f"{path} has bytes that are not {file.encoding}; save the file as UTF-8") from None
+
+
 def undecoded(encoding: str) -> str:
     return f"has bytes that are not {encoding}; save the file as UTF-8, or give --encoding"
 

@@ -25,11 +25,13 @@ def read_sheet(path: Path, name: str, sheet: str | None, state_column: str) -> l
                 return _records(book, fitting[0])
     except CalamineError as error:
         raise FormatError(f"{name} is not a workbook that can be read ({error}); save it as CSV") from None
-    which = f"{'several sheets' if fitting else 'no sheet'} with a column {state_column!r}"
-    raise FormatError(
-        f"{name} has {which if sheet is None else f'no sheet {sheet!r}'}; give --sheet with one of: "
-        f"{', '.join(fitting or (found.name for found in sheets))}"
-    )
+    if sheet is not None:
+        fault = f"no sheet {sheet!r}; give"
+    elif fitting:
+        fault = f"several sheets with a column {state_column!r}; give"
+    else:
+        fault = f"no sheet with a column {state_column!r}; give --state-column, or"
+    raise FormatError(f"{name} has {fault} --sheet with one of: {', '.join(fitting or (s.name for s in sheets))}")
 
 
 def _records(book: CalamineWorkbook, title: str, most: int | None = None) -> list[Record]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field
 
-from anyjev_cluster.files.text import open_text
+from anyjev_cluster.files.text import read_text
 from anyjev_core.errors import SetupError
 from anyjev_deployments.settings import Section, Settings, parse_section
 
@@ -60,14 +60,15 @@ def load_config(
     document: Any = {"applications": [{}]}
     if path:
         try:
-            with open_text(path, str(path)) as file:
-                document = yaml.load(file, _Loader)
+            document = yaml.load(read_text(path), _Loader)
         except yaml.MarkedYAMLError as error:
             # Not the library's whole message, which quotes the line and so perhaps a password.
             line = error.problem_mark.line + 1 if error.problem_mark else 0
             raise SetupError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
         except yaml.YAMLError:
             raise SetupError(f"{path} is not valid YAML") from None
+        if not isinstance(document, dict):
+            raise SetupError(f"{path} has no settings; it needs `applications`, as the files in configs/ have")
     document = parse_section(ServeConfig, document).model_dump()
     args = document["applications"][0]["args"]
     for section, flags in ((document["http_options"], http), (args["models"][0], model), (args["store"], store)):
