@@ -198,6 +198,15 @@ async def test_a_429_is_waited_out_and_endless_ones_become_a_529(one, settings):
         assert isinstance((await engine.read(ONE))[0], OverloadedError)
 
 
+@pytest.mark.parametrize("statuses", [[429] * 4, [503]])
+async def test_a_server_that_is_too_busy_for_a_routine_examination_stays_in_use(one, settings, monkeypatch, statuses):
+    monkeypatch.setattr(server, "POLL_S", 1000)
+    async with started(settings(one)) as engine:
+        one.refusals = [web.Response(status=status) for status in statuses]
+        await engine._pool._servers[0].examined()
+        assert isinstance((await engine.read(ONE))[0], Reading)
+
+
 async def test_a_prompt_that_a_fit_server_keeps_refusing_is_an_engine_error(one, settings):
     async with started(settings(one)) as engine:
         one.refusals = [web.Response(status=400), None, web.Response(status=400)]  # The second is the examination.
@@ -237,14 +246,16 @@ async def test_a_read_during_a_change_of_model_is_not_given_as_the_old_ones(one,
         assert engine.card.identity != before
 
 
-async def test_a_server_with_another_model_is_left_out_while_the_old_one_is_served(pair, settings):
+async def test_a_server_with_another_model_is_left_out_while_the_old_one_is_served(pair, settings, caplog):
     async with started(settings(*pair)) as engine:
         before = engine.card
         pair[0].name, pair[0].weights = "second", 1
         for _ in range(2):
             expected = list(map(planted_reading, engine.prompts.build_all(SHARDS)))
             assert largest_gap(await engine.read(SHARDS), expected) < 1e-5
+            await until(lambda: "second" in str(engine._pool._servers[0].serves))
         assert engine.card == before
+        assert caplog.text.count(f"{pair[0].url} is left out: it has 'second") == 1
 
 
 async def test_another_model_does_not_get_the_old_profile(one, settings, start_router):

@@ -26,6 +26,7 @@ class Pool:
         """The description of the model that is read. It changes only when no server has that model any more."""
         self.changes = 0
         self._servers = servers
+        self._left_out: set[Server] = set()
         self._homes: LRUCache[int, Server] = LRUCache(8192)  # by state
         self._load: Counter[Server] = Counter()  # tokens not yet answered
 
@@ -108,7 +109,10 @@ class Pool:
         if fit and all(server.serves != self.serves for server in fit):
             log.warning("the model is now %r, which has profiles of its own; it was %r", fit[0].serves, self.serves)
             self.serves, self.changes = fit[0].serves or "", self.changes + 1
-        return [server for server in fit if server.serves == self.serves]
+        before, self._left_out = self._left_out, {server for server in fit if server.serves != self.serves}
+        for server in self._left_out - before:
+            log.warning("%s is left out: it has %r, and the model is %r", server, server.serves, self.serves)
+        return [server for server in fit if server not in self._left_out]
 
     def _share_out(self, prompts: Sequence[Prompt], servers: Sequence[Server]) -> dict[Server, list[int]]:
         """A state stays where it has been read, and a new one goes where there is least to do."""

@@ -133,10 +133,10 @@ class Server:
             await self._describe()
             if self._seen != seen:
                 return
-        except ServerError as error:
-            self._take_out(error)
-        except OverloadedError:
-            self._take_out(AbsentError("answers only with 429"))
+        except (ServerError, OverloadedError) as error:
+            busy = isinstance(error, OverloadedError) or error.status == 503
+            if self.doubted or not (busy and self.serves):  # A full queue at a routine examination is no fault.
+                self._take_out(error if isinstance(error, ServerError) else AbsentError("answers only with 429"))
         else:
             if self.fault:
                 log.warning("%s is fit again, with %r", self, described)
