@@ -8,7 +8,7 @@ from support.reference import SHARDS, largest_gap
 from transformers import AutoModelForCausalLM
 
 from anyjev_deployments.engines.torch.engine import TorchEngine
-from anyjev_deployments.lens.fitting import fit_lens
+from anyjev_deployments.lens.fitting import blind_agreement, fit_lens
 from anyjev_deployments.settings import ModelSettings
 
 
@@ -31,6 +31,11 @@ def test_a_planted_affine_map_is_found_and_noise_is_not_fitted():
     assert (fit_lens(wide, wide + torch.randn(60, 64))(unseen) - unseen).square().mean() < 0.01
 
 
+def test_a_model_that_always_picks_the_first_position_is_matched_without_the_state():
+    assert blind_agreement([0, 1, 2] * 4, "abc" * 4, 6) == 1
+    assert blind_agreement([0, 1, 1, 0, 1, 0, 0], "aaaaaab", 3) == 0.25
+
+
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
@@ -43,6 +48,7 @@ async def test_the_folder_gives_the_lens_s_own_log_probabilities(lens, tiny, mon
     result = lens(model, "--agreement", 0.5)
     assert result.status == 0, result.err
     engine = TorchEngine(ModelSettings(model="cut"))
+    assert len({path.stat().st_mode for path in engine.checkpoint.folder.iterdir()}) == 1
     about = json.loads((engine.checkpoint.folder / "lens.json").read_text())
     tuned = [float(line.split()[2]) for line in result.out.splitlines()[2:5]]
     assert engine.config.num_hidden_layers == about["blocks"] == 1 + [share >= 0.5 for share in tuned].index(True)
@@ -50,6 +56,8 @@ async def test_the_folder_gives_the_lens_s_own_log_probabilities(lens, tiny, mon
     assert largest_gap(await engine.read(SHARDS), expected) < 1e-3
     unmapped = lens_logprobs(model, about["blocks"], lambda x: x, engine.prompts.build_all(SHARDS))
     assert np.abs(expected[0] - unmapped[0]).max() > 0.05
+    await engine.start()  # though it has no mass on the labels of other questions
+    engine.close()
 
 
 def attentive(folder, idle_blocks=0):

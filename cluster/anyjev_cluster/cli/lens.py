@@ -40,24 +40,28 @@ def run(args: Namespace) -> int:
 
     from anyjev_deployments.engines.checkpoint import fetch
     from anyjev_deployments.engines.torch.engine import TorchEngine
-    from anyjev_deployments.lens.fitting import agreements, fit_lens
+    from anyjev_deployments.lens.fitting import agreements, blind_agreement, choices, fit_lens
     from anyjev_deployments.lens.folder import write_cut_model
     from anyjev_deployments.lens.states import check_cuttable, read_states
 
     check_cuttable(AutoConfig.from_pretrained(fetch(args.model, args.revision).folder, trust_remote_code=False))
     engine = TorchEngine(settings)
     wording = max((engine.card.identity.prompt_version or 1, *engine.card.later_wordings))
-    prompts = list(map(engine.prompts.build, _shards(texts, questions, args, wording)))
+    shards = list(_shards(texts, questions, args, wording))
+    prompts = list(map(engine.prompts.build, shards))
     fitting = len(texts) * 2 // 3 * len(questions)
     with progress(len(prompts), 0, " prompts") as bar:
         states = read_states(engine, prompts, bar.update)
     head, checking = engine.model.get_output_embeddings().weight.detach().float().cpu(), prompts[fitting:]
-    depths = agreements(states, fitting, checking, head / getattr(engine.config, "logits_scaling", 1))
+    depths = agreements(states, fitting, checking, scaled := head / getattr(engine.config, "logits_scaling", 1))
+    askings = [(shard.question, shard.rotation) for shard in shards]
+    blind = blind_agreement(choices(states[-1], prompts, scaled).tolist(), askings, fitting)
 
     blocks = len(states)
     rows = ([str(d.blocks), f"{d.blocks / blocks:.0%}", f"{d.tuned:.3f}", f"{d.plain:.3f}"] for d in depths)
     show(f"Agreement with all {blocks} blocks on {len(checking)} prompts, after fitting on {fitting} of other states.")
     show(*table(["blocks", "depth", "tuned lens", "logit lens"], rows))
+    show(f"Giving each rotation's commonest choice, without reading the state, agrees on {blind:.3f}.")
     if (chosen := next((depth for depth in depths if depth.tuned >= args.agreement), None)) is None:
         show(f"No depth short of the whole model reaches {args.agreement:g}, so nothing was written.")
         return NO_DEPTH_PASSES
@@ -70,6 +74,8 @@ def run(args: Namespace) -> int:
         f"Wrote {chosen.blocks} of {blocks} blocks to {args.output}. They agree on {chosen.tuned:.3f} ({low:.2f} to "
         f"{high:.2f}), which is no certificate, and says nothing of other questions."
     )
+    if blind >= args.agreement:
+        say("The model's choices hardly depend on these states, so the folder may ignore the state altogether.")
     return 0
 
 

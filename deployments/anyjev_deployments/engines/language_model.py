@@ -98,11 +98,12 @@ class LanguageModelEngine(ABC):
 
     async def start(self) -> None:
         """Refuse a model that does not begin its reply with a label, even for the plainest questions."""
+        is_cut = (self.checkpoint.folder / "lens.json").exists()  # It knows only the labels that it was fitted on.
         for question in map(canonical, _PLAIN_QUESTIONS):
             (outcome,) = await self.read([Shard(_PLAIN_STATE, question, rotation=1)])
             if not isinstance(outcome, Reading):
                 raise SetupError(f"{self.settings.model} cannot read a short question: {outcome}")
-            if not (mass := float(answer_mass(outcome.logprobs))) >= self.settings.min_answer_mass:
+            if not (is_cut or (mass := float(answer_mass(outcome.logprobs))) >= self.settings.min_answer_mass):
                 raise SetupError(
                     f"{self.settings.model} puts {mass:.3f} of its probability on the labels of a plain "
                     f"{question.kind} question, under min_answer_mass ({self.settings.min_answer_mass}); "

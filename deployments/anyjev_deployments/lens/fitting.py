@@ -1,6 +1,7 @@
 """The tuned lens (Belrose et al. 2023), fitted by least squares, and how often it agrees with the full depth."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,17 +55,26 @@ class Depth:
     """The same with no map: the logit lens."""
 
 
+def choices(states: torch.Tensor, prompts: Sequence[Prompt], head: torch.Tensor) -> torch.Tensor:
+    """The option that each of [prompts, width] picks."""
+    logits = ((head[list(p.label_ids)] @ state).numpy() for p, state in zip(prompts, states, strict=True))
+    return torch.tensor([p.reading(row, 0).logprobs.argmax() for p, row in zip(prompts, logits, strict=True)])
+
+
+def blind_agreement(chosen: Sequence[int], askings: Sequence[Hashable], fitting: int) -> float:
+    """Of ignoring the state: each way of asking gets its commonest choice among the first `fitting` prompts."""
+    pairs = list(zip(askings, chosen, strict=True))
+    usual = dict(pair for pair, _ in reversed(Counter(pairs[:fitting]).most_common()))
+    return sum(usual.get(asking) == choice for asking, choice in pairs[fitting:]) / len(pairs[fitting:])
+
+
 def agreements(states: torch.Tensor, fitting: int, checking: Sequence[Prompt], head: torch.Tensor) -> list[Depth]:
     """`states` is [blocks, prompts, width]: `fitting` prompts to fit on, and then those of `checking`."""
 
-    def choices(mapped: torch.Tensor) -> torch.Tensor:
-        logits = ((head[list(p.label_ids)] @ state).numpy() for p, state in zip(checking, mapped, strict=True))
-        return torch.tensor([p.reading(row, 0).logprobs.argmax() for p, row in zip(checking, logits, strict=True)])
-
     def share(mapped: torch.Tensor) -> float:
-        return int((choices(mapped) == wanted).sum()) / len(checking)
+        return int((choices(mapped, checking, head) == wanted).sum()) / len(checking)
 
-    wanted = choices(states[-1, fitting:])
+    wanted = choices(states[-1, fitting:], checking, head)
     return [
         Depth(blocks, share(fit_lens(early[:fitting], states[-1, :fitting])(early[fitting:])), share(early[fitting:]))
         for blocks, early in enumerate(states[:-1], 1)

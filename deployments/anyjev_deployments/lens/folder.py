@@ -42,6 +42,7 @@ def _write_weights(source: Path, target: Path, blocks: int, head: torch.Tensor) 
     def save(weights: dict[str, torch.Tensor], name: str) -> dict[str, str]:
         if weights:
             save_file(weights, target / name, metadata={"format": "pt"})
+            shutil.copymode(target / "config.json", target / name)  # or only its owner could serve it
         return dict.fromkeys(weights, name)
 
     index = source / _INDEX
