@@ -46,7 +46,10 @@ def certified_either_way(profile: Profile, sample: Counted, delta: float, share:
         found = certify(walked, sample.counts[:, rows], profile.shortcut.epsilon, delta, share / 2)
     if found and alone and (active := alone.active) and active.certificate:
         threshold, certificate = found
-        if certificate.mean_rotations <= (1 - LEAST_SAVING) * active.certificate.mean_rotations:
+        read = sample.counts[0, rows].sum() / sample.counts[0].sum()  # The others get the reference.
+        cost = float(read * certificate.mean_rotations + (1 - read) * walked.costs[-1])
+        if cost <= (1 - LEAST_SAVING) * active.certificate.mean_rotations:
+            certificate = certificate.model_copy(update={"mean_rotations": cost})
             draft = draft.model_copy(update={"threshold": threshold, "certificate": certificate})
             return alone.but(shortcut=active.but(draft=draft))
     return certified(profile, sample, delta, share / 2)

@@ -52,7 +52,7 @@ class Learner:
         claimed = answered[decided.claimed[answered]].tolist()
         if decision.source:
             self._auditor.was_read(decision.key, len(answered) - len(claimed))
-        if not (self._settings.enabled and decision.source and len(answered)) or known.frozen:
+        if not (self._settings.enabled and decision.source and (len(answered) or decision.draft)) or known.frozen:
             return
         if known.degraded and shortcut is None:  # A claim is audited even while the store is away.
             return
@@ -71,6 +71,10 @@ class Learner:
         # Under a shortcut only the hard states are read in full, and they are no fair sample. Audits are one.
         if decision.source != "covered":
             self._auditor.draw(decided, claimed)
+        # Without the draft, the rotations' certificate is claimed for these too, so its sample must have them.
+        for state in decided.passed if decision.draft and self._wants_samples(decision) else ():
+            if state not in decided.exits.errors and random.random() < self._settings.audit_rate:
+                self._sample(batch, decision, decided.states[state], decided.readers.rotations.values[state])
         if teaches and decision.plan.threshold is not None:
             batch.strays[shortcut.since] += len(answered) - 2 * len(claimed)
 
