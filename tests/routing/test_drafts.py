@@ -1,5 +1,6 @@
 """A cheaper model before the rotations, learned from traffic by the router's own code. The models are simulated."""
 
+import asyncio
 import random
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from anyjev_core.identity import ModelIdentity
 from anyjev_core.learning import Course
 from anyjev_core.stages import Plan
 from anyjev_deployments.settings import parse_settings
+from anyjev_deployments.shards import ReplicaLostError
 
 TRACE, COST = simulated_trace(6000, options=10, signal=4.0), 0.1
 SMALL = ModelIdentity(model="small", dtype="float32")
@@ -111,6 +113,46 @@ async def test_sorted_and_repeated_traffic_gets_no_false_claims_and_labels_end_t
     await publish(router, learned)
     answers, _, wrong = await served(router, stream(TRACE.rows(np.arange(1000)), 0, "sorted", 1000))
     assert wrong <= 0.01 and "draft" in answers.stage and answers.disagreement_bound.astype(bool).mean() < 0.2
+
+
+def blind(router, to):
+    """Makes the draft fail on the rows for which `to` holds."""
+    (engine,) = router.models.by_name["small"].dispatcher.reader.engines
+    reading = engine._reading
+    engine._reading = lambda shard: EngineError("planted") if to(int(shard.state)) else reading(shard)
+
+
+async def test_a_draft_pays_for_the_full_reads_of_states_that_it_cannot_read(start):
+    router = await start(drafted(TRACE), learning={"epsilon": 0.05})
+    blind(router, lambda row: row % 3 == 0)
+    await send(router, TRACE.question, range(600), 50)
+    profile = (await only_entry(router)).full_profile
+    assert profile.active and not profile.draft
+
+
+async def test_states_that_a_draft_cannot_read_are_in_the_next_certificate_s_sample(start):
+    router = await start(drafted(TRACE), learning={"epsilon": 0.05, "audit_rate": 1})
+    await send(router, TRACE.question, range(500), 50)
+    blind(router, lambda row: row >= 525)
+    answers = await send(router, TRACE.question, range(500, 600), 50)
+    assert answers.disagreement_bound.astype(bool).sum() == 25 and (await only_entry(router)).samples == 100
+
+
+@pytest.mark.usefixtures("virtual_time")
+async def test_no_request_waits_for_a_lost_draft_s_successor(start):
+    router = await start(drafted(TRACE), learning={"epsilon": 0.05})
+    await send(router, TRACE.question, range(500), 50)
+    small = router.models.by_name["small"].dispatcher.reader
+
+    async def read(replica, wave):  # as Serve does: a call to no replica waits for one
+        if not small.by_name:
+            await asyncio.Future()
+        small.by_name = {}
+        raise ReplicaLostError("planted")
+
+    small.read = read
+    answers = await send(router, TRACE.question, range(500, 900), 400, deadline_s=60)
+    assert (set(answers.rotations_read), set(answers.disagreement_bound)) == ({10}, {None})
 
 
 def test_the_bound_holds_over_many_samples_whichever_way_wins():

@@ -19,6 +19,8 @@ class Ticket:
     identity: ModelIdentity
     """The model that the shard's profile belongs to."""
     outcome: asyncio.Future[Outcome]
+    optional: bool = False
+    """It fails where others would wait for a trial."""
 
 
 @dataclass(eq=False, slots=True)

@@ -156,7 +156,9 @@ class Decider:
         if profile and (draft := profile.draft) and draft.identity == drafter.identity and plan.threshold is not None:
             plan = Plan((DraftStage(draft), *plan.stages), draft.threshold)
         dispatcher, first = self._models.by_name[model.settings.draft or ""].dispatcher, decision.full_read[:1]
-        subject = replace(decision.subject, dispatcher=dispatcher, identity=drafter.identity, rotations=first)
+        subject = replace(
+            decision.subject, dispatcher=dispatcher, identity=drafter.identity, rotations=first, optional=True
+        )
         return replace(decision, plan=plan, drafter=drafter, draft=subject)
 
     async def _read(

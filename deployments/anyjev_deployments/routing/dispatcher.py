@@ -71,6 +71,10 @@ class Dispatcher:
     def queued_tokens(self) -> int:
         return self._live.tokens
 
+    @property
+    def has_replica(self) -> bool:
+        return ANY_REPLICA not in self._replicas()
+
     @contextmanager
     def admitted(self, tokens: float, steps: float, priority: Priority) -> Iterator[None]:
         """Hold room for a request's work, out of `steps` engine steps for each replica and priority, or refuse it."""
@@ -93,11 +97,11 @@ class Dispatcher:
         idle = (not self._tokens(r, "live") if priority == "live" else r not in self._calls for r in self._replicas())
         return self._card.parallel_shards * sum(idle)
 
-    def submit(self, shards: Sequence[Shard], identity: ModelIdentity) -> list[Ticket]:
+    def submit(self, shards: Sequence[Shard], identity: ModelIdentity, optional: bool = False) -> list[Ticket]:
         """Rotations of one decision. Each ticket's `outcome` gets a value: `withdraw` those no longer needed."""
         loop = asyncio.get_running_loop()
         pairs = zip(shards, costs_of_rotations(shards), strict=True)
-        tickets = [Ticket(shard, cost, identity, loop.create_future()) for shard, cost in pairs]
+        tickets = [Ticket(shard, cost, identity, loop.create_future(), optional) for shard, cost in pairs]
         for ticket in tickets:
             self._backlogs[ticket.shard.terms.priority].add(ticket)
         self._flush_soon()

@@ -37,7 +37,7 @@ class Models:
 
     async def drafter(self, model: ServedModel) -> Drafter | None:
         """None if the model has no draft, or that is away."""
-        if not model.settings.draft or not (draft := self.by_name[model.settings.draft].dispatcher).reader.replicas():
+        if not model.settings.draft or not (draft := self.by_name[model.settings.draft].dispatcher).has_replica:
             return None
         try:
             card, main = await draft.card(), await model.dispatcher.card()

@@ -1,5 +1,6 @@
 """The readings of the rotations stage: a shard for each step, read by a model's replicas."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from anyjev_core.canonical import CanonicalQuestion
-from anyjev_core.errors import AnyJevError
+from anyjev_core.errors import AnyJevError, UnavailableError
 from anyjev_core.identity import Layout, ModelIdentity
 from anyjev_core.readout import Floats, Ints
 from anyjev_deployments.routing.backlog import Ticket
 from anyjev_deployments.routing.dispatcher import Dispatcher
-from anyjev_deployments.shards import Reading, Shard, Terms
+from anyjev_deployments.shards import Outcome, Reading, Shard, Terms
+
+_LOOK_S = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,8 @@ class Subject:
     layout: Layout
     rotations: tuple[int, ...]
     terms: Terms
+    optional: bool = False
+    """Whether the answer can do without these readings, as without a draft's."""
 
     def shards(self, state: str, rotations: Iterable[int]) -> list[Shard]:
         wording = self.identity.prompt_version or 1
@@ -46,11 +51,11 @@ class RotationReader:
         for state in states:
             if (have := len(self.readings[state])) < needed and not pending.get(state) and state not in self.errors:
                 shards = subject.shards(self._states[state], subject.rotations[have:wanted])
-                pending[state] = deque(subject.dispatcher.submit(shards, subject.identity))
+                pending[state] = deque(subject.dispatcher.submit(shards, subject.identity, subject.optional))
         for state in states:
             tickets, readings = pending.get(state), self.readings[state]
             while tickets and (len(readings) < needed or tickets[0].outcome.done()):
-                outcome = await tickets[0].outcome
+                outcome = await (self._unless_away(tickets[0]) if subject.optional else tickets[0].outcome)
                 tickets.popleft()
                 if not isinstance(outcome, Reading):
                     self.errors[state] = outcome
@@ -59,6 +64,15 @@ class RotationReader:
                 self.values[state, len(readings)] = outcome.logprobs
                 readings.append(outcome)
             self.counts[state] = len(readings)
+
+    async def _unless_away(self, ticket: Ticket) -> Outcome:
+        """Serve holds a call to a dead replica until another has started."""
+        while not ticket.outcome.done():
+            if not self._subject.dispatcher.has_replica:
+                self._subject.dispatcher.withdraw([ticket])
+                return UnavailableError("the model has no replica")
+            await asyncio.wait([ticket.outcome], timeout=_LOOK_S)
+        return ticket.outcome.result()
 
     def spare(self) -> int:
         return self._subject.dispatcher.spare_shards(self._subject.terms.priority)

@@ -10,7 +10,7 @@ from itertools import chain, repeat
 
 from cachetools import LRUCache, TTLCache
 
-from anyjev_core.errors import AnyJevError, EngineError
+from anyjev_core.errors import AnyJevError, EngineError, UnavailableError
 from anyjev_deployments.routing.backlog import Ticket
 from anyjev_deployments.routing.reader import ANY_REPLICA, ShardReader
 from anyjev_deployments.shards import Outcome, ReplicaLostError, Shard, Wave, WaveReply
@@ -77,6 +77,9 @@ class Trials:
         return others
 
     def _hold(self, ticket: Ticket) -> None:
+        if ticket.optional:
+            settle([ticket], [UnavailableError("a replica was lost")])
+            return
         self._suspects.setdefault(_case(ticket.shard), []).append(ticket)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._try_all())
