@@ -113,7 +113,7 @@ class Wave:
     """This replica's share of the work that still waits at the router."""
     reserve_s: float | None = None
     """If set, the wave runs alone, and the replica then waits this long for the router's next one of that kind.
-    Without shards, it shows that the engine works."""
+    Unless it is 0, a wave without shards shows that the engine works."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,3 +126,20 @@ async def test_a_reservation_keeps_others_out_until_it_lapses():
     await enter("ours again", turns.alone(Wave([], 1, reserve_s=0.02)))
     await asyncio.gather(*tasks)
     assert order == [name for name in ("before", "ours", "ours again", "theirs", "after") for _ in range(2)]
+
+
+async def test_a_dead_engine_that_is_still_listed_gets_no_more_work_until_it_answers(start_router):
+    router = await start_router(model={"replicas": 2})
+    await router.ask("first", choice(3))
+    router.reader.dead.add("1")
+    late = 0
+    for number in range(20):
+        try:
+            await router.ask(f"good {number}", choice(3), deadline_s=1)
+        except DeadlineError:
+            late += 1
+        await asyncio.sleep(3)
+    assert late <= 1
+    router.reader.dead.clear()
+    await asyncio.sleep(3)
+    assert router.dispatcher.spare_shards("live") == 2

@@ -19,7 +19,6 @@ from anyjev_core.learning import Course
 from anyjev_core.profile import Profile
 from anyjev_core.trace import Trace
 from anyjev_deployments.learning.progress import Audit, Batch, Progress
-from anyjev_deployments.routing import dispatcher
 from anyjev_deployments.routing.guard import Guard
 
 QUESTION = choice(10)
@@ -160,7 +159,6 @@ async def test_a_state_that_always_fails_leaves_the_profile_alone(gated_router, 
 async def test_an_outage_pauses_the_shortcut_at_most(gated_router, monkeypatch):
     """Nothing waits for a clock, so its length does not matter: here 800 calls and 20 audits fail in it."""
     monkeypatch.setattr("anyjev_deployments.routing.trials._NOTICED_S", 0.05)
-    monkeypatch.setattr(dispatcher, "_SHUN_S", 0)
     before = await only_entry(gated_router)
     await gated_router.decide_batch_dict(body(None, QUESTION) | {"states": list(map(str, range(20)))})
     gated_router.reader.dead = {"0"}

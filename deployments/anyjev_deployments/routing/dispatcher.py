@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -25,7 +25,7 @@ from anyjev_deployments.shards import ModelCard, Outcome, Reading, ReplicaLostEr
 log = logging.getLogger(__name__)
 
 _FEWEST_REQUESTS = 8  # that always fit in the queue
-_SHUN_S = 2.0  # until Serve has noticed that a replica is gone
+_SHUN_S = 2.0  # between probes of a lost replica that Serve still lists
 _SMALL_CALL = 0.25  # of an engine step
 _BATCH_SHARE = 0.1  # When live work never lets up, batch work still gets this many tokens for each of its.
 _LIVE_LATELY_S = 5.0  # For this long after live work, batch work keeps the engines' queues short.
@@ -54,7 +54,7 @@ class Dispatcher:
         self._calls: dict[str, list[_Call]] = {}
         self._call_of: dict[Ticket, _Call] = {}
         self._admitted = dict.fromkeys(self._backlogs, 0)  # tokens
-        self._shunned: dict[str, float] = {}
+        self._shunned: dict[str, asyncio.Task[None]] = {}
         self._owed_to_batch = 0.0  # tokens
         self._live_at = -math.inf
         self._flush_due = False
@@ -122,8 +122,6 @@ class Dispatcher:
     def _replicas(self) -> Sequence[str]:
         running = self.reader.replicas()
         if self._shunned:
-            now = time.monotonic()
-            self._shunned = {replica: until for replica, until in self._shunned.items() if until > now}
             running = [replica for replica in running if replica not in self._shunned]
         return running or [ANY_REPLICA]
 
@@ -212,7 +210,19 @@ class Dispatcher:
 
     def _shun(self, lost: str) -> None:
         self._count("replicas_lost")
-        self._shunned[lost] = time.monotonic() + _SHUN_S
+        if lost not in self._shunned:
+            self._shunned[lost] = asyncio.create_task(self._await_recovery(lost))
+
+    async def _await_recovery(self, lost: str) -> None:
+        """A probe goes first: any shard that a dead engine got would be a suspect, and might wait for its successor."""
+        while True:
+            await asyncio.sleep(_SHUN_S)
+            with suppress(Exception):
+                if lost in self.reader.replicas():
+                    await self.reader.read(lost, Wave([], self._id))
+                break
+        del self._shunned[lost]
+        self._flush_soon()
 
     def _wave(self, call: _Call) -> Wave:
         waiting = (self._live.tokens + self._batch.tokens) / len(self._replicas())

@@ -37,7 +37,7 @@ class Replica:
         async with self._turns.shared() if wave.reserve_s is None else self._turns.alone(wave):
             if wave.shards:
                 return await self._read(wave)
-            if wave.reserve_s:
+            if wave.reserve_s != 0:
                 await self._read(Wave([PROBE]))
             return WaveReply(self._engine.card.identity, [])
 
