@@ -1,7 +1,8 @@
 """Takes labels in: one state's from feedback, or a file's from `calibrate`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from anyjev_deployments.routing.telemetry import Telemetry
 from anyjev_deployments.settings import Settings
 from anyjev_deployments.store.base import NewLabel, Store
 
-Tracer = Callable[[TraceRequest], Awaitable[TraceResponse]]
+Tracer = Callable[[TraceRequest], Coroutine[Any, Any, TraceResponse]]
 
 _PAGE = 200
 

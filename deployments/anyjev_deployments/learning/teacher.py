@@ -98,9 +98,9 @@ class Teacher:
         packed, options = [sample.packed for sample in samples], len(canonical(batch.question).options)
         heads = list(profile.heads) if profile else []
         draft = profile.shortcut.draft if profile and profile.shortcut else None
-        drafter = batch.drafter or (draft and Drafter(draft.identity, draft.cost))
+        drafter = batch.drafter or (Drafter(draft.identity, draft.cost) if draft else None)
         steps = len(heads) or len(batch.rotations)
-        values, drafts = unpack_samples(packed, known, steps, options, drafter and drafter.identity)
+        values, drafts = unpack_samples(packed, known, steps, options, drafter.identity if drafter else None)
         unread = np.broadcast_to(np.nan, (needed, len(batch.rotations), options))
         trace = Trace(
             identity=batch.identity,

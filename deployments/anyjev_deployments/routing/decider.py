@@ -173,7 +173,7 @@ class Decider:
         exits.errors |= refused
         claimed = np.full(len(states), decision.plan.threshold is not None)
         exits.steps.setdefault(ROTATIONS, np.zeros(len(states), dtype=np.intp))
-        draft = decision.draft and RotationReader(decision.draft, states)
+        draft = RotationReader(decision.draft, states) if decision.draft else None
         readers = Readers(RotationReader(decision.subject, states), embedder, decision.heads, draft)
         decided = Decided(decision, states, readers, exits, claimed)
         if decision.full_read and not (whole and refused):  # A single option is certain, and is not read.
