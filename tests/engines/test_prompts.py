@@ -73,9 +73,9 @@ def test_the_text_of_prompt_version_1_never_changes(byte_level):
 @pytest.mark.parametrize(
     ("question", "lines", "labels"),
     [
-        (CHOICE, "A sales\nB x\nC returns: Broken goods", "CAB"),
+        (CHOICE, "A. sales\nB. x\nC. returns: Broken goods", "CAB"),
         (canonical(Choice(criteria=dict.fromkeys("ABCD"))), "B\nC\nD\nA", "ABCD"),
-        (canonical(Choice(criteria={"A": "first", "C": None, "tie": None})), "C\nB tie\nA: first", "ACB"),
+        (canonical(Choice(criteria={"A": "first", "C": None, "tie": None})), "C\nB. tie\nA: first", "ACB"),
         (canonical(Score(criteria=["poor", "B", "A"])), "B\nA\nC. poor", "CBA"),
     ],
 )

@@ -22,7 +22,6 @@ class Wording:
     state: str = '"{state}"'
     choice: str = "{instructions}\nAnswer with the letter of the best option.\n"
     option: str = "{label}. {text}"
-    level: str = "{label}. {text}"
     mixes_pairs: bool = False
     """Past 26 options, whether pairs follow Z. If they replace the single letters, a small model still says one."""
     names_label_themselves: bool = False
@@ -58,14 +57,14 @@ class Wording:
         name, description = names_of(question)[option], question.descriptions[option]
         is_own_label = self.names_label_themselves and name == label
         if question.kind == "score":
-            return label if is_own_label else self.level.format(label=label, text=_one_line(name))
+            return label if is_own_label else self.option.format(label=label, text=_one_line(name))
         if is_own_label:
             return f"{label}: {_one_line(description)}" if description else label
         text = f"{_one_line(name)}: {_one_line(description)}" if description else _one_line(name)
         return self.option.format(label=label, text=text)
 
 
-RELEASED = (Wording(), Wording(2, option="{label} {text}", mixes_pairs=True, names_label_themselves=True))
+RELEASED = (Wording(), Wording(2, mixes_pairs=True, names_label_themselves=True))
 """Every replica serves them all."""
 
 
