@@ -48,5 +48,5 @@ async def test_many_rows_run_in_flat_memory_and_survive_a_kill(
     out = read(tmp_path / f"out.{form}")
     assert out.select(["id", "state"]).equals(table)
     assert set(out["q_answer"].to_pylist()) <= set(choice(10).criteria)
-    record_property("MB", [*(int(max(part)) for part in np.array_split(memory, 10)), memory[0]])
+    record_property("MB", [*(int(max(part)) for part in np.array_split(memory, 10)), int(memory[0])])
     assert max(memory) - memory[0] < most_growth_mb
