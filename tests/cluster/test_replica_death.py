@@ -11,7 +11,7 @@ def test_a_real_models_answers_survive_the_death_of_a_replica(cluster, http):
         return http.post("/v1/systemone", json=body(state, choice(4))).json()["answers"]["q"]["probabilities"]
 
     def replicas():
-        return [p for p in cluster.processes() if "replica-HuggingFaceTB" in " ".join(p.cmdline())]
+        return cluster.processes("replica-HuggingFaceTB")
 
     states = [f"Message {n}." for n in range(8)]
     expected = list(map(answer, states))

@@ -110,7 +110,7 @@ def test_it_goes_on_after_expired_and_cancelled_calls_and_answers_over_http(serv
 
 def test_a_dead_engine_fails_the_health_check(served, replica):
     assert replica.check_health.remote().result() is None
-    (core,) = [process for process in served.processes() if "EngineCore" in " ".join(process.cmdline())]
+    (core,) = served.processes("EngineCore")
     core.kill()
     with pytest.raises(Exception, match=r"EngineDead|ReplicaLost"):
         replica.read.remote(Wave(SHARDS)).result()

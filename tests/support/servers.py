@@ -119,12 +119,19 @@ class Served:
             self.stop()
             raise
 
-    def processes(self):
-        return psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+    def processes(self, naming=""):
+        """Those with `naming` in their command line. One that has just ended has none."""
+        children = psutil.Process(self.process.pid).children(recursive=True) if self.process.poll() is None else []
+        found = []
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                if naming in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
 
     def option(self, name):
         """The value that Ray gave one of its raylet's flags."""
-        words = (word for process in self.processes() if process.name() == "raylet" for word in process.cmdline())
+        words = (word for process in self.processes("raylet/raylet ") for word in process.cmdline())
         return next(word.partition("=")[2] for word in words if word.startswith(f"--{name}="))
 
     def stop(self, how=signal.SIGTERM):

@@ -149,9 +149,7 @@ def gigabyte(compressor):
 
 
 def test_huge_requests_are_refused_in_little_memory(cluster, http, record_property):
-    routers = [
-        p for p in cluster.processes() if p.cmdline() and p.cmdline()[0].startswith("ray::ServeReplica:anyjev:router")
-    ]
+    routers = cluster.processes("ray::ServeReplica:anyjev:router")
     assert len(routers) == 2
 
     def peaks():
