@@ -25,7 +25,7 @@ from anyjev_core.trace import Trace
 from benchmarks.common import parser_of, report
 from benchmarks.load import drive
 from benchmarks.routing import REPLAY
-from benchmarks.serving import BATCH_CALLS, BATCH_STATES, wait_for
+from benchmarks.serving import BATCH_CALLS, BATCH_STATES, wait_for, without_labels
 
 _TURN_S = 4
 _SHOWN = ("a second", "p50 s", "p99 s", "rotations", "proxy CPU ms", "router CPU ms", "replicas CPU ms")
@@ -45,7 +45,7 @@ def served(trace: Path, variables: str) -> Iterator[tuple[str, int]]:
         with subprocess.Popen(words, env=environment, cwd=folder, stdout=sys.stderr) as server:
             try:
                 wait_for(server, (url := f"http://127.0.0.1:{port}") + "/readyz")
-                words = [*command, "calibrate", "--trace", str(trace), "--url", url]
+                words = [*command, "calibrate", "--trace", str(without_labels(trace, Path(folder))), "--url", url]
                 subprocess.run(words, env=environment, cwd=folder, stdout=sys.stderr, check=True)
                 yield url, server.pid
             finally:

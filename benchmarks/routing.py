@@ -20,7 +20,7 @@ from anyjev_deployments.routing.cost import cost_of
 from anyjev_deployments.shards import Shard
 from benchmarks.common import parser_of, report
 from benchmarks.load import drive, processes
-from benchmarks.serving import local_cluster
+from benchmarks.serving import local_cluster, without_labels
 
 REPLAY = "anyjev_deployments.engines.replay:ReplayEngine"
 QUIET = {"enable_access_log": False}
@@ -37,7 +37,7 @@ class Bench:
         model = {"model": self.trace.identity.model, "engine": REPLAY, "replicas": replicas}
         model["engine_args"] = {"trace": str(self.path), **timing}
         with self.cluster.application(model, learning={"audit_rate": 0}, limits={}):
-            self.cluster.command("calibrate", "--trace", self.path)
+            self.cluster.command("calibrate", "--trace", without_labels(self.path, self.cluster.folder))
             yield
 
     def drive(self, seconds=None, **load):

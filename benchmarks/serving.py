@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
+import numpy as np
+
 from anyjev_cluster import AsyncClient
 from anyjev_cluster.cli import main as command_line
 from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local
 from anyjev_core import DecideResponse
+from anyjev_core.trace import UNLABELLED
 
 BATCH_STATES, BATCH_CALLS = 64, 4
 _NEVER_FULL = {"queued_steps": 100_000}  # A benchmark's callers wait, and are not refused.
@@ -105,6 +108,13 @@ def local_cluster():
 
         with local_ray({}):
             yield Cluster(Path(folder))
+
+
+def without_labels(trace: Path, folder: Path) -> Path:
+    """A copy that `calibrate` certifies. From labels it would fit a head, which reads a single rotation."""
+    with np.load(trace) as arrays:
+        np.savez(copy := folder / "unlabelled.npz", **{**arrays, "labels": np.full_like(arrays["labels"], UNLABELLED)})
+    return copy
 
 
 def wait_for(server: subprocess.Popen[bytes], url: str) -> None:
