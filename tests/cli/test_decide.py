@@ -80,7 +80,9 @@ async def test_a_file_sorted_by_class_keeps_the_bound_stops_early_and_leaves_a_f
     answered, reference = left.probabilities.argmax(axis=-1), left.full_read.argmax(axis=-1)
     lost = np.mean(fair.full_read.argmax(axis=-1) == massive.labels) - np.mean(reference == massive.labels)
     differing, later = np.mean(served != full[rows]), np.mean(answered != reference)
-    record_property("differing, rotations, later, lost", np.round([differing, rotations.mean(), later, lost], 4).tolist())
+    record_property(
+        "differing, rotations, later, lost", np.round([differing, rotations.mean(), later, lost], 4).tolist()
+    )
     assert differing <= 0.01
     assert rotations.mean() < 7
     assert later <= 0.01
