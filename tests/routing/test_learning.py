@@ -149,6 +149,27 @@ async def test_a_batch_whose_reply_was_lost_is_not_counted_twice(start_router, m
     assert (await only_entry(router)).activity.decisions == 10
 
 
+async def test_a_read_that_is_overtaken_gives_the_profile_of_its_own_entry(start_router, simulated_path, monkeypatch):
+    router = await start_router(model=replaying(simulated_path))
+    profile = calibrate(Trace.load(simulated_path).rows(np.arange(100)), Goals()).profile
+    await publish(router, profile)
+    read, released = router.store.read, asyncio.Event()
+
+    async def slow(*args):
+        monkeypatch.setattr(router.store, "read", read)
+        await released.wait()
+        return await read(*args)
+
+    monkeypatch.setattr(router.store, "read", slow)
+    overtaken = asyncio.create_task(router.profiles.refresh(profile.key))
+    await asyncio.sleep(0.01)
+    first, _ = await router.profiles.refresh(profile.key)
+    await router.store.publish(profile.key, profile.to_stored(), first.version, keep=True)  # as another router would
+    released.set()
+    entry, known = await overtaken
+    assert known.profile.version == entry.version > first.version
+
+
 async def test_new_settings_start_a_new_run(start_router, simulated_path):
     await ask_rows([await start_router(model=replaying(simulated_path), learning={"epsilon": 0.05})], range(650))
     stricter = await start_router(model=replaying(simulated_path))

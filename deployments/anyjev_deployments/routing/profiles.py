@@ -118,9 +118,13 @@ class ProfileCache:
         return known
 
     async def refresh(self, key: str) -> tuple[Entry, Known]:
-        asked_at = time.monotonic()
-        (entry,) = await self._read([key])
-        return entry, self.learn(entry, asked_at)
+        """Both are of one version, so that nothing meant for an old profile is written beside a new one."""
+        while True:
+            asked_at = time.monotonic()
+            (entry,) = await self._read([key])
+            known = self.learn(entry, asked_at)
+            if known.asked_at == asked_at or entry.version == (known.profile.version if known.profile else None):
+                return entry, known
 
     async def _read(self, keys: Sequence[str]) -> list[Entry]:
         return await self._store.read(keys, {key: held for key in keys if (held := self._cached(key).held)})
