@@ -18,6 +18,8 @@ WORKDIR /home/anyjev
 RUN echo '{}' > ray_bootstrap_config.yaml
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled HF_HUB_DISABLE_TELEMETRY=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# gRPC's fork handlers now and then kill the server that Ray Client forks for a connection.
+ENV GRPC_ENABLE_FORK_SUPPORT=0
 # GKE mounts the GPU's driver here.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 EXPOSE 8000

@@ -79,6 +79,8 @@ def test_http_a_handle_and_ray_client_give_the_same_answer(cluster, http, handle
         timeout=200,
     )
     assert client.returncode == 0, client.stderr
+    proxy_log = Path(cluster.option("log_dir"), "ray_client_server.err").read_text()
+    assert "New data connection" in proxy_log and "fork_posix" not in proxy_log, "gRPC's fork handlers must be off"
     by_http = http.post("/v1/systemone", json=request).json()
     for other in (handle.decide.remote(request).result(), *json.loads(client.stdout.splitlines()[-1])):
         assert (other["model"], other["usage"]) == (SMALL_MODEL, by_http["usage"])

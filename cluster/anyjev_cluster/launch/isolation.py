@@ -22,6 +22,8 @@ def keep_local(ray_home: Path) -> None:
     os.environ["VLLM_HOST_IP"] = "127.0.0.1"
     os.environ.setdefault("RAY_worker_niceness", "0")
     os.environ.setdefault("RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH", "anyjev_deployments.ingress.proxy_middlewares")
+    # Ray Client forks a server for each connection, and gRPC's fork handlers now and then kill it before it starts.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
     # Every Serve replica listens on all interfaces, and only the token guards that port. It is kept where
     # Ray looks for it, so that the person's own scripts can connect.
