@@ -74,8 +74,8 @@ def main():
     peak, prompts = matrix_flops(model.dtype), Prompts(config.vocab_size)
     samples = list(prompts.of_a_new_state("state-first", 2))
     plain = [reading.logprobs for reading in read(PlainPasses(model), samples)]
-    if (device, model.dtype) == ("cpu", torch.float32):
-        use_cpu_kernels(model, args.int8)
+    if device == "cpu":
+        use_cpu_kernels(model, args.int8 and model.dtype == torch.float32)
         keep_freed_memory()
     report(torch.cuda.get_device_name() if on_gpu else "CPU", {"matrix GFLOP/s": peak / 1e9})
 

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear
+from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear, has_kernels
 
 QWEN_7B = {
     "num_hidden_layers": 28,
@@ -27,7 +27,7 @@ def matrix_flops(dtype, seconds=2):
     rows, width = (8192, 8192) if device == "cuda" else (1024, 2048)
     layer = torch.nn.Linear(width, 2 * width, bias=False, device=device, dtype=dtype)
     inputs = torch.randn(rows, width, device=device, dtype=dtype)
-    on_onednn = (device, dtype) == ("cpu", torch.float32) and torch.backends.mkldnn.is_available()
+    on_onednn = device == "cpu" and has_kernels(dtype)
     times = []
     for kernel in [layer, OneDnnLinear(layer)] if on_onednn else [layer]:
         until = time.perf_counter() + seconds

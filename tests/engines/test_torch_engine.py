@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from support.reference import (
     CHOICE,
     NOUL,
@@ -23,6 +24,7 @@ from anyjev_core.api.errors import DeadlineError, EngineError, SetupError, TooMa
 from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.engines.priority import BATCH_PATIENCE_STEPS
 from anyjev_deployments.engines.torch.cores import usable_cores
+from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear, has_kernels
 from anyjev_deployments.engines.torch.engine import TorchEngine
 from anyjev_deployments.engines.torch.packed_attention import PACKABLE
 from anyjev_deployments.engines.torch.passes import PackedPasses
@@ -247,6 +249,17 @@ async def test_int8_is_close_does_not_depend_on_its_batch_and_has_its_own_profil
     assert 1e-4 < largest_gap(together, [reading.logprobs for reading in await exact.read(SHARDS)]) < 0.5
     assert np.allclose((await rough.read(SHARDS[5:6]))[0].logprobs, together[5].logprobs, atol=0.05)
     assert exact.card.identity != rough.card.identity
+
+
+async def test_packed_bfloat16_weights_read_as_plain_ones_do(tiny):
+    given = {"model": str(tiny()), "dtype": "bfloat16"}
+    packed, plain = (
+        TorchEngine(ModelSettings(**given, engine_args={"device": "cpu", "cpu_kernels": kernels}))
+        for kernels in ("onednn", "plain")
+    )
+    assert any(isinstance(part, OneDnnLinear) for part in packed.model.modules()) == has_kernels(torch.bfloat16)
+    assert largest_gap(await packed.read(SHARDS), [reading.logprobs for reading in await plain.read(SHARDS)]) < 0.1
+    assert packed.card.identity == plain.card.identity
 
 
 async def test_a_float32_head_is_not_rounded_and_has_its_own_profiles(tiny):

@@ -1,4 +1,4 @@
-"""What makes a model faster on a CPU: other linear layers for float32, and memory that stays mapped."""
+"""What makes a model faster on a CPU: other linear layers, and memory that stays mapped."""
 
 import ctypes
 import platform
@@ -47,9 +47,15 @@ class Int8Linear(nn.Module):
         return outputs if self._bias is None else outputs.add_(self._bias)
 
 
-def use_cpu_kernels(model: nn.Module, int8: bool) -> None:
-    """Replace the linear layers inside the model's blocks. The output layer sees few rows, and stays."""
+def has_kernels(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def use_cpu_kernels(model: Any, int8: bool) -> None:
+    """Replace the linear layers inside the model's blocks. The output layer sees few rows, and stays."""
+    if not has_kernels(model.dtype):
         return
     # By name, so that each old weight is freed before the next is copied.
     for path in [path for path, module in model.named_modules() if type(module) is nn.Linear and ".layers." in path]:

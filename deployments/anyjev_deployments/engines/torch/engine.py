@@ -59,10 +59,10 @@ class TorchEngine(LanguageModelEngine):
         model: Any = self.load(AutoModelForCausalLM, dtype=dtype)
         self.model = model = model.to(device).eval()
         batch_tokens = args.batch_tokens or (1024 if device == "cpu" else 8192)
-        if device == "cpu" and args.cpu_kernels != "plain" and model.dtype == torch.float32:
-            use_cpu_kernels(model, int8=args.cpu_kernels == "int8")
-        elif args.cpu_kernels == "int8":
+        if args.cpu_kernels == "int8" and (device, model.dtype) != ("cpu", torch.float32):
             raise SetupError("bad configuration: engine_args.cpu_kernels: int8 needs a CPU and dtype float32")
+        if device == "cpu" and args.cpu_kernels != "plain":
+            use_cpu_kernels(model, int8=args.cpu_kernels == "int8")
         if device == "cpu":
             keep_freed_memory()
         self.passes: PackedPasses | PlainPasses
