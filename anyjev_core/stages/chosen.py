@@ -9,7 +9,7 @@ from anyjev_core.reading.canonical import CanonicalQuestion
 from anyjev_core.reading.identity import EncoderIdentity, ModelIdentity, basis_of
 from anyjev_core.reading.readout import Floats, Ints, answer_mass
 from anyjev_core.stages.base import Stage
-from anyjev_core.stages.subset import LETTERS, WIDE_FINALISTS, SubsetStage, runoff, shortlist
+from anyjev_core.stages.subset import LETTERS, SubsetStage, runoff, shortlist
 
 _FEWEST_OPTIONS = 12
 
@@ -61,6 +61,6 @@ def subsets_to_try(
 ) -> list[ChosenStage]:
     if question.kind != "choice" or (options := len(question.options)) < _FEWEST_OPTIONS or model.is_none:
         return []
-    by_model, by_encoder = (WIDE_FINALISTS, 8) if options > LETTERS else (6, 4)
+    by_model, by_encoder = (12, 8) if options > LETTERS else (6, 4)
     found = [] if model.reads_in_heats else [ChosenStage(name="runoff", options=options, keep=by_model)]
     return found + [ChosenStage(name="shortlist", options=options, keep=by_encoder, encoder=encoder)] * bool(encoder)

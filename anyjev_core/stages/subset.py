@@ -15,8 +15,7 @@ from anyjev_core.stages.rotations import running_mean
 
 LETTERS = 26
 FINAL_ROTATIONS = 2
-WIDE_FINALISTS = 12
-"""Version 3 of the prompt stands for these three numbers, so they can never change."""
+"""Stored profiles depend on these two numbers, so they can never change."""
 DROPPED = -1000.0
 """An option's reading in a prompt that does not show it. Its probability is exactly zero."""
 
@@ -113,6 +112,11 @@ def runoff(options: int, keep: int, rotations: int = FINAL_ROTATIONS) -> SubsetS
     """It keeps at least one option of each heat."""
     keep = max(keep, heats := math.ceil(options / LETTERS))
     return SubsetStage(name="runoff", options=options, keep=keep, rotations=min(rotations, keep), heats=heats)
+
+
+def wide_runoff(options: int) -> SubsetStage:
+    """How version 3 of the prompt reads more options than there are letters, so its numbers can never change."""
+    return runoff(options, keep=min(max(options // 6, 6), 12), rotations=4)
 
 
 @lru_cache(256)

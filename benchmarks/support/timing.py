@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from anyjev_core.reading.identity import Layout
-from anyjev_core.stages.subset import WIDE_FINALISTS
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ ROWS = {
         Row("long-states", long=True),
         Row("runoff", subset=("runoff", 6)),
         Row("shortlist", subset=("shortlist", 4)),
-        Row("40-tools", subset=("runoff", WIDE_FINALISTS), tools=True),
+        Row("40-tools", subset=("runoff", 6), tools=True),
         Row("conversation", 1, long=True, grows=True),
         Row("fp8", fp8=True),
         Row("head", in_batches=True, head=True),

@@ -131,8 +131,9 @@ async def test_past_26_options_a_new_question_is_a_runoff_and_a_stored_one_keeps
     assert await versions_read(after, choice(26)) == {2}
 
     await after.catalogue.reset(entry.key)
-    assert (await versions_read(after, choice(60)), shown(after)) == ({3}, [20, 20, 20, 12, 12])
-    usual, asked = await after.ask("option 7", choice(60)), await after.ask("option 7", choice(60), runoff=12)
+    assert (await versions_read(after, choice(60)), shown(after)) == ({3}, [20, 20, 20, 10, 10, 10, 10])
+    usual = await after.ask("option 7", choice(60))
+    asked = await after.ask("option 7", choice(60), runoff=10, rotations=4)
     assert usual["probabilities"] == pytest.approx(asked["probabilities"], rel=1e-5)
     assert (usual["x_anyjev"]["stage"], usual["x_anyjev"]["answer_mass"]) == ("runoff", pytest.approx(0.9))
 
@@ -153,14 +154,14 @@ async def test_a_runoff_is_calibrated_evaluated_and_taught_as_a_full_read_is(upg
         model="jev-latest", state="option 13 too", questions={"q": question}, labels={"q": "option 13"}
     )
     entry = await router.catalogue.show((await router.feedback.accept(request)).keys["q"])
-    assert (entry.served, entry.labels, set(shown(router))) == (True, 301, {15, 12})
+    assert (entry.served, entry.labels, set(shown(router))) == (True, 301, {15, 6})
 
 
 async def test_a_failed_heat_fails_its_state_alone_and_a_layout_applies_to_the_heats(upgrade):
     router, question = await upgrade(2, 3), choice(30)
     (engine,) = router.reader.engines
     await router.trace(TraceRequest(states=["x"], question=question, layout="options-first"))
-    assert [shard.layout[0] for call in engine.started for shard in call] == list("ooss")
+    assert [shard.layout[0] for call in engine.started for shard in call] == list("oossss")
     reading = engine.reading
     engine.reading = lambda shard: EngineError("planted") if shard.state == "b" else reading(shard)
     results = (await router.decide_batch_dict(body(None, question) | {"states": list("abc")}))["results"]

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from anyjev_core.api.errors import AnyJevError, InvalidRequestError, TooLargeError, TooManyTokensError
 from anyjev_core.stages.plan import Plan
-from anyjev_core.stages.subset import WIDE_FINALISTS, runoff
+from anyjev_core.stages.subset import wide_runoff
 from anyjev_deployments.dispatch.cost import cost_of, could_exceed, distinct_prefix_tokens
 from anyjev_deployments.dispatch.reader import ShardReader
 from anyjev_deployments.routing.decision import Decision
@@ -78,7 +78,7 @@ def _work(reads: Sequence[tuple[ReadSpec, Plan]], state: str) -> tuple[int, floa
     work = distinct_prefix_tokens(costs)
     likely = float(work)
     for cost, (spec, plan) in zip(costs, reads, strict=True):
-        each = runoff(len(spec.question.options), WIDE_FINALISTS).own_reads if spec.identity.reads_in_heats else 1
+        each = wide_runoff(len(spec.question.options)).own_reads if spec.identity.reads_in_heats else 1
         work += (full := round(cost.work * (each * len(spec.rotations) + plan.own_reads)))
         likely += full if plan.threshold is None else full * _STOPPED_SHARE
     return work, likely

@@ -8,7 +8,7 @@ import numpy as np
 from anyjev_core.api.errors import AnyJevError
 from anyjev_core.reading.canonical import CanonicalQuestion
 from anyjev_core.reading.identity import DEFAULT_LAYOUT
-from anyjev_core.stages.subset import DROPPED, WIDE_FINALISTS, SubsetStage, runoff
+from anyjev_core.stages.subset import DROPPED, SubsetStage, wide_runoff
 from anyjev_deployments.concurrency import all_or_none
 from anyjev_deployments.routing.model_reads import ModelReads, ReadSpec
 from anyjev_deployments.shards import Reading
@@ -80,7 +80,7 @@ class WideReads(ModelReads):
 
     def __init__(self, spec: ReadSpec, states: Sequence[str]) -> None:
         super().__init__(spec, states)
-        self._subset = SubsetReads(runoff(len(spec.question.options), WIDE_FINALISTS), self, states)
+        self._subset = SubsetReads(wide_runoff(len(spec.question.options)), self, states)
         self.errors = self._subset.errors
 
     async def read(self, states: Sequence[int], needed: int, wanted: int) -> None:
