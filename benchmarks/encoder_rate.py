@@ -1,6 +1,6 @@
 """States a second from a head on the encoder, through `/v1/batch`, beside the encoder alone in a plain loop.
 
-python -m benchmarks.encoder_rate TASK TRACE.npz
+python -m benchmarks.encoder_rate TASK TRACE.npz [--dtype int8]
 
 The trace is of the first rows of the task's test file. It stands in for the model, which such a head never reads.
 """
@@ -29,14 +29,15 @@ def main() -> None:
     parser.add_argument("task", type=task_folder)
     parser.add_argument("trace", type=Path)
     parser.add_argument("--states", type=int, default=1024)
+    parser.add_argument("--dtype", choices=["auto", "int8"], default="auto", help="of the cluster's encoder")
     args = parser.parse_args()
-    trace = load(args.task, args.trace, ENCODER).rows(np.arange(300))
+    trace = load(args.task, args.trace, ENCODER, args.dtype).rows(np.arange(300))
     profile = calibrate(trace, FitGoals(heads=True), recipe=Recipe(True, 0)).profile
     states, questions = states_of(args.task, "train", args.states), {"q": question_of(args.task)}
     encoder = SentenceTransformer(ENCODER, device="cpu")
     model = {"model": "replayed", "engine": _REPLAY, "engine_args": {"trace": str(args.trace.resolve())}, "gpus": 0}
     rates: dict[str, list[float]] = {"plain loop": [], "cluster": []}
-    with local_cluster() as cluster, cluster.application(model, encoder={"model": ENCODER}):
+    with local_cluster() as cluster, cluster.application(model, encoder={"model": ENCODER, "dtype": args.dtype}):
         (path := cluster.folder / "profile.json").write_text(profile.model_dump_json())
         cluster.command("profiles", "import", path)
         for _ in range(_ROUNDS):
