@@ -21,6 +21,7 @@ DROPPED = -1000.0
 
 # Among finalists, likenesses spread by about 0.1 and the model's scores by about 5.5. These give both the same say.
 LIKENESS_WEIGHT, _MODEL_WEIGHT = 2 / 0.1, 2 / 5.5
+_TIE = 1e-6  # A dropped option never wins, though it tied with a finalist.
 _ENDING_LINES = 2  # What follows a prompt's options costs about as much as this many of them.
 
 
@@ -77,7 +78,7 @@ class SubsetStage(Stage):
         for heat in (np.s_[..., heat :: self.heats] for heat in range(self.heats)):
             before, after = (np.exp(values[heat]) * ~dropped[heat] for values in (first, finals))
             gain = np.log(after.sum(axis=-1, keepdims=True) / before.sum(axis=-1, keepdims=True))
-            finals[heat] = np.where(dropped[heat], first[heat] + gain, finals[heat])
+            finals[heat] = np.where(dropped[heat], first[heat] + gain - _TIE, finals[heat])
         return np.hstack([first, finals])
 
     def masses(self, readings: Floats, rotations: Floats, steps: Ints) -> Floats:

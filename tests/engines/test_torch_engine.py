@@ -24,7 +24,7 @@ from anyjev_core.api.errors import DeadlineError, EngineError, SetupError, TooMa
 from anyjev_deployments.engines.checkpoint import fetch
 from anyjev_deployments.engines.priority import BATCH_PATIENCE_STEPS
 from anyjev_deployments.engines.torch.cores import usable_cores
-from anyjev_deployments.engines.torch.cpu_kernels import OneDnnLinear, has_kernels
+from anyjev_deployments.engines.torch.cpu_kernels import Int8Linear, OneDnnLinear, has_kernels
 from anyjev_deployments.engines.torch.engine import TorchEngine
 from anyjev_deployments.engines.torch.packed_attention import PACKABLE
 from anyjev_deployments.engines.torch.passes import PackedPasses
@@ -66,6 +66,7 @@ def test_the_default_model_is_the_local_configs_with_the_same_longest_prompt(tin
     [
         *((name, {}, True) for name in sorted(PACKABLE)),
         ("gpt2", {}, False),
+        ("mamba", {}, False),  # It reads a linear layer's weight itself.
         ("gemma2", {"sliding_window": 16}, False),
         ("mistral", {"sliding_window": 16}, False),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, False),
@@ -249,6 +250,13 @@ async def test_int8_is_close_does_not_depend_on_its_batch_and_has_its_own_profil
     assert 1e-4 < largest_gap(together, [reading.logprobs for reading in await exact.read(SHARDS)]) < 0.5
     assert np.allclose((await rough.read(SHARDS[5:6]))[0].logprobs, together[5].logprobs, atol=0.05)
     assert exact.card.identity != rough.card.identity
+
+
+@pytest.mark.parametrize(("kind", "gap"), [(OneDnnLinear, 0), (Int8Linear, 0.001)])
+def test_a_packed_layer_still_shows_its_weight_and_bias(kind, gap):
+    plain = torch.nn.Linear(64, 48)
+    packed = kind(plain)
+    assert (packed.weight - plain.weight).abs().max() <= gap and packed.bias is plain.bias
 
 
 async def test_packed_bfloat16_weights_read_as_plain_ones_do(tiny):

@@ -18,6 +18,7 @@ from anyjev_core.fit.shortcut import fit
 from anyjev_core.reading.identity import ModelIdentity
 from anyjev_core.reading.readout import probabilities
 from anyjev_core.stages.head import HeadStage, Recipe
+from anyjev_core.stages.subset import DROPPED, runoff
 
 ENCODER = {"model": "planted"}
 
@@ -53,6 +54,17 @@ async def test_past_26_options_heats_send_their_best_on(start_router, options, k
     unbiased = probabilities(np.array([merit("topic025 please", name) for name in answer["probabilities"]]))
     assert answer["choice"] == "topic025"
     assert 0.5 < answer["probabilities"]["topic025"] / unbiased[25] < 2
+
+
+def test_a_dropped_option_that_tied_in_its_heat_never_wins():
+    stage, generator = runoff(52, 2), np.random.default_rng(0)
+    for _ in range(40):
+        values = np.full((stage.steps, 52), DROPPED)
+        values[0] = -generator.uniform(1, 5, 52)
+        values[0, [4, 6]] = -generator.uniform(0.7, 1)
+        finalists = stage.finalists(values[0])
+        values[1:, finalists] = -generator.uniform(0.7, 3, (2, 2))
+        assert stage.scores(values[None])[0, -1].argmax() in finalists
 
 
 async def test_a_shortlist_is_picked_by_likeness_and_gives_the_others_nothing(start_router):

@@ -135,6 +135,9 @@ async def test_past_26_options_a_new_question_is_a_runoff_and_a_stored_one_keeps
     usual = await after.ask("option 7", choice(60))
     asked = await after.ask("option 7", choice(60), runoff=10, rotations=4)
     assert usual["probabilities"] == pytest.approx(asked["probabilities"], rel=1e-5)
+    request = body("option 7", choice(60))
+    replies = [await after.decide_dict(request | {"x_anyjev": how}) for how in ({}, {"runoff": 10})]
+    assert replies[0]["usage"] == replies[1]["usage"]
     assert (usual["x_anyjev"]["stage"], usual["x_anyjev"]["answer_mass"]) == ("runoff", pytest.approx(0.9))
 
 
@@ -150,6 +153,11 @@ async def test_a_runoff_is_calibrated_evaluated_and_taught_as_a_full_read_is(upg
         evaluated = json.loads((await asyncio.to_thread(run, "eval", *given, "--sample", 20, "--json")).out)
     how = (await router.ask("option 12 again", question))["x_anyjev"]
     assert (evaluated["accuracy"] > 0.7, how["stage"], how["calibrated"], how["accept"]) == (True, "runoff", True, True)
+    once, usual = (
+        await router.ask("option 12 again", question, rotations=1),
+        await router.ask("option 12 again", question),
+    )
+    assert once["x_anyjev"]["calibrated"] and once["probabilities"] == pytest.approx(usual["probabilities"])
     request = FeedbackRequest(
         model="jev-latest", state="option 13 too", questions={"q": question}, labels={"q": "option 13"}
     )

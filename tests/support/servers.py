@@ -18,7 +18,7 @@ from anyjev_cluster.launch.checks import bindable_port
 from support.local import eventually
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_MODEL = os.environ.get("TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 COMMAND = str(Path(sys.executable).with_name("anyjev-cluster"))
 ROOT = Path(__file__).parents[2]
 KEY, ADMIN_KEY = "user-key-4f1c", "admin-key-9b2e"

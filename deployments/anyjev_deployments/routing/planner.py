@@ -138,4 +138,6 @@ def _fixed_plan(profile: Profile | None, asked: Overrides, count: int | None) ->
         return None
     if asked.prior_strength != "auto":
         return profile.full_read.fixed_plan(count, asked.prior_strength)
-    return profile.full_read.fixed_plan(count) if count else Plan((profile.full_read,), profile.full_read.label_fit)
+    if count and count < profile.full_read.count:
+        return profile.full_read.fixed_plan(count)
+    return Plan((profile.full_read,), profile.full_read.label_fit)

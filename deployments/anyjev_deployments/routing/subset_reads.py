@@ -70,9 +70,14 @@ class SubsetReads:
                 final.release([0])
 
     def paid_for(self, state: int) -> list[Reading]:
-        own = [reads.readings[state] for reads in self.heats if reads is not self._rotations]
-        own += self._finals[state].readings if state in self._finals else []
-        return [reading for readings in own for reading in readings]
+        """The heats count as one prompt, which shows the state once and every option."""
+        heats = [one for reads in self.heats if reads is not self._rotations for one in reads.readings[state]]
+        finals = self._finals[state].readings[0] if state in self._finals else []
+        if not heats:
+            return list(finals)
+        shown = heats[0].state_tokens + sum(heat.prompt_tokens - heat.state_tokens for heat in heats)
+        computed = sum(heat.computed_tokens for heat in heats)
+        return [Reading(self.values[state, 0], shown, heats[0].state_tokens, computed), *finals]
 
 
 class WideReads(ModelReads):
@@ -89,9 +94,10 @@ class WideReads(ModelReads):
         for state in (state for state in new if state not in self.errors):
             self.values[state], self.counts[state] = stage.as_one_read(subset.values[state]), 1
             first, *_ = parts = subset.paid_for(state)
-            shown = first.state_tokens + sum(heat.prompt_tokens - heat.state_tokens for heat in parts[: stage.heats])
             computed = sum(part.computed_tokens for part in parts)
-            self.readings[state].append(Reading(self.values[state, 0], shown, first.state_tokens, computed))
+            self.readings[state].append(
+                Reading(self.values[state, 0], first.prompt_tokens, first.state_tokens, computed)
+            )
 
     def release(self, states: Sequence[int]) -> None:
         self._subset.release(states)

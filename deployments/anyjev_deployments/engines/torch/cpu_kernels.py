@@ -18,10 +18,16 @@ class OneDnnLinear(nn.Module):
     def __init__(self, linear: Any) -> None:
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
-        self._bias = linear.bias
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """A copy, for the few architectures that reach into a layer."""
+        plain: torch.Tensor = self._weight.to_dense()
+        return plain
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, "none", [], "")
         return outputs
 
 
@@ -34,7 +40,12 @@ class Int8Linear(nn.Module):
         self._weight_scale = self._weight_scale[:, 0].contiguous()
         self._zero_points = torch.zeros(len(weight), dtype=torch.long)
         self._weight = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), [_TYPICAL_ROWS, weight.shape[1]])
-        self._bias = linear.bias
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> torch.Tensor:
+        plain: torch.Tensor = self._weight.to_dense().T * self._weight_scale[:, None]
+        return plain
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         # Seven bits, because without VNNI the instruction adds pairs of products in sixteen.
@@ -44,7 +55,7 @@ class Int8Linear(nn.Module):
             *(self._weight, self._weight_scale, self._zero_points, None),
             *(1.0, 0, torch.float32, "none", [], ""),
         ).mul_(scale)
-        return outputs if self._bias is None else outputs.add_(self._bias)
+        return outputs if self.bias is None else outputs.add_(self.bias)
 
 
 def has_kernels(dtype: torch.dtype) -> bool:
