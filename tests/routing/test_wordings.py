@@ -153,11 +153,8 @@ async def test_a_runoff_is_calibrated_evaluated_and_taught_as_a_full_read_is(upg
         evaluated = json.loads((await asyncio.to_thread(run, "eval", *given, "--sample", 20, "--json")).out)
     how = (await router.ask("option 12 again", question))["x_anyjev"]
     assert (evaluated["accuracy"] > 0.7, how["stage"], how["calibrated"], how["accept"]) == (True, "runoff", True, True)
-    once, usual = (
-        await router.ask("option 12 again", question, rotations=1),
-        await router.ask("option 12 again", question),
-    )
-    assert once["x_anyjev"]["calibrated"] and once["probabilities"] == pytest.approx(usual["probabilities"])
+    once = await router.ask("option 12 again", question, rotations=1)
+    assert (once["choice"], once["x_anyjev"]["calibrated"], once["x_anyjev"]["accept"]) == ("option 12", False, None)
     request = FeedbackRequest(
         model="jev-latest", state="option 13 too", questions={"q": question}, labels={"q": "option 13"}
     )

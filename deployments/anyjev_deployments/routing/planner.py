@@ -138,6 +138,4 @@ def _fixed_plan(profile: Profile | None, asked: Overrides, count: int | None) ->
         return None
     if asked.prior_strength != "auto":
         return profile.full_read.fixed_plan(count, asked.prior_strength)
-    if count and count < profile.full_read.count:
-        return profile.full_read.fixed_plan(count)
-    return Plan((profile.full_read,), profile.full_read.label_fit)
+    return profile.full_read.fixed_plan(count) if count else Plan((profile.full_read,), profile.full_read.label_fit)
