@@ -90,7 +90,7 @@ def test_a_decision_imports_neither_ray_nor_what_only_a_server_needs():
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_file_job_resumes_and_has_every_row_once(run, how):
-    write(1500, delay_s=0.05)
+    write(1500, delay_s=0.5)  # However fast the machine, the job outlasts its first checkpoint.
     words, saved = ("decide", *LOCAL, *ASKED, "-o", "out.csv", "--rotations", "all"), Path("out.csv.resume")
     with subprocess.Popen([COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
         eventually(lambda: saved.exists() and saved.read_text().count("\n") > 1, pause=0.01)
