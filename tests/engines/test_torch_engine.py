@@ -257,6 +257,7 @@ def test_a_packed_layer_still_shows_its_weight_and_bias(kind, gap):
     plain = torch.nn.Linear(64, 48)
     packed = kind(plain)
     assert (packed.weight - plain.weight).abs().max() <= gap and packed.bias is plain.bias
+    assert packed.weight is packed.weight
 
 
 async def test_packed_bfloat16_weights_read_as_plain_ones_do(tiny):

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -20,9 +21,9 @@ class OneDnnLinear(nn.Module):
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
         self.bias = linear.bias
 
-    @property
+    @cached_property
     def weight(self) -> torch.Tensor:
-        """A copy, for the few architectures that reach into a layer."""
+        """A copy, made only for the few architectures that reach into a layer. They do so in every pass."""
         plain: torch.Tensor = self._weight.to_dense()
         return plain
 
@@ -42,7 +43,7 @@ class Int8Linear(nn.Module):
         self._weight = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), [_TYPICAL_ROWS, weight.shape[1]])
         self.bias = linear.bias
 
-    @property
+    @cached_property
     def weight(self) -> torch.Tensor:
         plain: torch.Tensor = self._weight.to_dense().T * self._weight_scale[:, None]
         return plain
