@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anyjev_cluster.launch.checks import bindable_port
+from anyjev_cluster.launch.ports import free_port
 from anyjev_core.reading.trace import Trace
 from benchmarks.support.command_line import parser_of, report
 from benchmarks.support.load import drive
@@ -34,7 +34,7 @@ def served(trace: Path, variables: str) -> Iterator[tuple[str, int]]:
     """The URL and the process of a cluster that has the trace's question certified."""
     environment = os.environ | dict(word.split("=", 1) for word in shlex.split(variables))
     model = {"model": Trace.load(trace).identity.model, "engine": REPLAY, "engine_args": {"trace": str(trace)}}
-    port, command = bindable_port("127.0.0.1", 0), [sys.executable, "-m", "anyjev_cluster"]
+    port, command = free_port(), [sys.executable, "-m", "anyjev_cluster"]
     with tempfile.TemporaryDirectory() as folder:
         args = {"models": [model], "learning": {"audit_rate": 0}}
         (config := Path(folder) / "serve.yaml").write_text(json.dumps({"applications": [{"args": args}]}))

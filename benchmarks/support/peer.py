@@ -21,7 +21,7 @@ from anyjev.backends.vllm import VLLMBackend
 from anyjev.readout import build_prompt
 from tqdm import tqdm
 
-from anyjev_cluster.launch.checks import bindable_port
+from anyjev_cluster.launch.ports import free_port
 from anyjev_core.reading.readout import Floats
 from anyjev_core.reading.trace import Trace
 from benchmarks.support.arithmetic import best_device
@@ -104,7 +104,7 @@ def engine(folder, args, engine_args):
     if args.engine == "torch":
         yield OnTransformers(folder, args)
         return
-    port = bindable_port("127.0.0.1", 0)
+    port = free_port()
     # Without these two, the server refuses over 20 labels, or leaves out those that are not among the likeliest.
     options = {"max_logprobs": 26, "logprobs_mode": "processed_logprobs"}
     options |= {"host": "127.0.0.1", "port": port, "dtype": args.dtype, "enable_prefix_caching": True}

@@ -17,9 +17,9 @@ import numpy as np
 
 from anyjev_cluster import AsyncClient
 from anyjev_cluster.cli import main as command_line
-from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local
+from anyjev_cluster.launch.ports import free_port
 from anyjev_core import DecideResponse
 from anyjev_core.reading.trace import UNLABELLED
 
@@ -33,7 +33,7 @@ class Cluster:
 
     def __init__(self, folder):
         self.folder = folder
-        self.port = bindable_port("127.0.0.1", 0)
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
 
     @contextmanager

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from anyjev_cluster import Client
-from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import load_config
+from anyjev_cluster.launch.ports import free_port
 from anyjev_cluster.launch.running import running
 from anyjev_core import AnyJevError, Choice, ChoiceAnswer, Noul, NoulAnswer, Question, Score
 
@@ -23,7 +23,7 @@ QUESTIONS: dict[str, Question] = {
 
 def main(path: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        config = load_config(path, http={"port": bindable_port("127.0.0.1", 0)}, store={"data_dir": folder})
+        config = load_config(path, http={"port": free_port()}, store={"data_dir": folder})
         with running(config) as addresses, Client(addresses.http) as client:
             response = client.decide(STATE, QUESTIONS)
     print(f"\n{STATE}")

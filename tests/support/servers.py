@@ -1,6 +1,8 @@
 """Real servers in processes of their own, on loopback."""
 
+import itertools
 import os
+import random
 import re
 import shutil
 import signal
@@ -14,7 +16,7 @@ import pytest
 import redis
 import yaml
 
-from anyjev_cluster.launch.checks import bindable_port
+from anyjev_cluster.launch import ports
 from support.local import eventually
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -31,8 +33,20 @@ VLLM_ON_A_CPU = {
 }
 
 
+def ports_of(worker, workers):
+    """No two workers share one. The next thousand are for metrics, and the launcher chooses lower ones."""
+    own = range(25_000 + worker, 26_000, workers)
+    return itertools.cycle(random.sample(own, len(own)))
+
+
+_PORTS = ports_of(
+    int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
+)
+
+
 def free_port():
-    return bindable_port("127.0.0.1", 0)
+    return ports.free_port(itertools.islice(_PORTS, 100))
 
 
 def program(name):

@@ -17,23 +17,6 @@ from anyjev_deployments.store import open_store
 _SERVER_PATIENCE_S = 30
 
 
-def bindable_port(host: str, port: int, flags: str = "--port or --host") -> int:
-    """`port`, or a free one for 0."""
-    try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return int(probe.getsockname()[1])
-    except (OSError, OverflowError) as error:
-        reason = str(getattr(error, "strerror", "there is no such port")).partition(" (")[0].lower()
-        raise SetupError(f"cannot listen on {host}:{port}: {reason}; choose another {flags}") from None
-
-
-def this_or_a_free_port(port: int) -> int:
-    try:
-        return bindable_port("127.0.0.1", port)
-    except SetupError:
-        return bindable_port("127.0.0.1", 0)
-
-
 def check_store(settings: StoreSettings) -> None:
     async def ping() -> None:
         store = open_store(settings)

@@ -14,8 +14,8 @@ from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
 from ray.serve.schema import ApplicationStatus
 
-from anyjev_cluster.launch.checks import bindable_port
 from anyjev_cluster.launch.config import ServeConfig
+from anyjev_cluster.launch.ports import check_port
 from anyjev_cluster.launch.transport import serve_variables
 from anyjev_cluster.terminal import say
 from anyjev_core.api.errors import SetupError
@@ -46,7 +46,7 @@ def deployed(config: ServeConfig, own_ray: bool) -> Iterator[str]:
     else:
         host, port = http.host, http.port
         if not own_ray and not ray.util.client.ray.is_connected():  # Ray Client's are another machine's ports.
-            bindable_port(host, port)
+            check_port(host, port)
         _start_serve(config, own_ray)
     patient = True
     try:

@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from anyjev_cluster.launch.checks import this_or_a_free_port
+from anyjev_cluster.launch.ports import free_port
 from anyjev_core.api.errors import SetupError
 
 _RAY_CLIENT_PORT = 10001
@@ -45,7 +45,7 @@ def local_ray(runtime_env: dict[str, Any], metrics_port: int | None = None) -> I
             )
         except Exception as error:  # That is the very class of its time-out on a busy machine.
             raise SetupError(f"Ray did not start: {' '.join(str(error).split())[:400]}") from None
-        port = this_or_a_free_port(_RAY_CLIENT_PORT)
+        port = free_port([_RAY_CLIENT_PORT])
         # `ray.init` has no option for this, and `ray start` would outlive us.
         node: Any = ray._private.worker._global_node
         node._ray_params.ray_client_server_port = port

@@ -7,17 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from anyjev_cluster.launch.checks import (
-    await_a_server,
-    bindable_port,
-    check_store,
-    fetch_encoder,
-    fetch_model,
-    listens,
-    this_or_a_free_port,
-)
+from anyjev_cluster.launch.checks import await_a_server, check_store, fetch_encoder, fetch_model, listens
 from anyjev_cluster.launch.config import ServeConfig
 from anyjev_cluster.launch.isolation import keep_local, keep_quiet
+from anyjev_cluster.launch.ports import check_port, free_port
 from anyjev_cluster.terminal import say
 from anyjev_core.api.errors import SetupError
 from anyjev_deployments.http.hosts import check_exposure
@@ -44,9 +37,9 @@ def running(
     _interrupt_on_signals()
     check_exposure(http.host, _keys(), settings.allow_no_key)
     if ray_address is None:
-        bindable_port(http.host, http.port)
+        check_port(http.host, http.port)
         if metrics_port:
-            bindable_port("127.0.0.1", metrics_port, "--metrics-port")
+            check_port("127.0.0.1", metrics_port, "--metrics-port")
     _prepare(settings, ray_address is None)
 
     # Ray reads the environment as it is imported.
@@ -65,7 +58,7 @@ def running(
         return
     (ready := _address_file(config)).unlink(missing_ok=True)
     os.environ[READY_FILE] = str(ready)
-    metrics_port = metrics_port or this_or_a_free_port(http.port + _METRICS_OFFSET)
+    metrics_port = metrics_port or free_port([http.port + _METRICS_OFFSET])
     with local_ray(env, metrics_port) as ray_client, ExitStack() as stack:
         _interrupt_on_signals()
         stack.callback(ready.unlink, missing_ok=True)
