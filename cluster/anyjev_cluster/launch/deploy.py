@@ -1,5 +1,6 @@
 """Running the application on Serve."""
 
+import asyncio
 import logging
 import re
 import time
@@ -102,8 +103,14 @@ def _drain(config: ServeConfig) -> None:
     with suppress(RayError, RayServeException, TimeoutError):  # It is gone already, or stuck.
         routers, drained = serve.get_app_handle(config.app.name), 0
         seconds = config.app.args.limits.deadline_s + _AUDITS_S
+
+        async def answering() -> int:
+            # Not `results`: it waits in threads that a signal does not end, and Python would wait for them at its exit.
+            async with asyncio.timeout(seconds):  # Serve's own time-out logs a traceback if it is interrupted.
+                return len(await routers.broadcast("drain").results_async(return_exceptions=True))
+
         # Until the same number answer twice, since one may have started meanwhile.
-        while drained < (drained := len(routers.broadcast("drain").results(timeout_s=seconds, return_exceptions=True))):
+        while drained < (drained := asyncio.run(answering())):
             time.sleep(_LAST_BYTES_S)
 
 
