@@ -13,6 +13,7 @@ from support.reference import (
     conversation,
     largest_gap,
     plain_logprobs,
+    tokens_after_the_state,
     tokens_beyond_each_turn,
     wide,
 )
@@ -81,7 +82,8 @@ async def test_a_sliding_window_model_is_exact_computes_a_state_once_and_starves
 async def test_a_hybrid_model_computes_a_state_once_and_a_float32_head_has_no_ties(tiny, start):
     engine = await start(tiny("qwen3_next", **SIZES, **HYBRID), "bfloat16", head_dtype="float32")
     first, *others = await shares_computed(engine, ROTATIONS, 0.3)
-    assert max(others) < 0.3 < first < 1.01
+    prompt = engine.prompts.build_all(ROTATIONS)[0]
+    assert max(others) <= (tokens_after_the_state(prompt) + 32) / len(prompt) < 0.5 < first < 1.01
     turns = conversation(as_json=True)
     readings = [(await engine.read([shard]))[0] for shard in turns]
     assert max(tokens_beyond_each_turn(engine.prompts.build_all(turns), readings)) <= 32

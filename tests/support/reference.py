@@ -67,8 +67,12 @@ def conversation(layout="state-first", as_json=False, opening=900):
     return [Shard(text, NOUL, 0, layout) for text in texts]
 
 
+def tokens_after_the_state(prompt):
+    return len(prompt) - sum(map(len, prompt.segments[: prompt.state_at])) - prompt.state_tokens
+
+
 def tokens_beyond_each_turn(prompts, readings):
     """What was computed besides the new turn and whatever follows the state."""
-    after = len(prompts[0]) - sum(map(len, prompts[0].segments[: prompts[0].state_at])) - prompts[0].state_tokens
+    after = tokens_after_the_state(prompts[0])
     turns = zip(prompts, prompts[1:], readings[1:], strict=False)
     return [reading.computed_tokens - (len(new) - len(old)) - after for old, new, reading in turns]
