@@ -60,13 +60,24 @@ def test_a_real_models_answers_to_a_file_are_those_of_single_calls(cli, monkeypa
         assert row["answers"]["team"]["probabilities"] == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("order", [0, *(pytest.param(order, marks=pytest.mark.long) for order in range(1, 40))])
+@pytest.mark.parametrize("files", [1, pytest.param(40, marks=pytest.mark.long)])
 async def test_a_file_sorted_by_class_keeps_the_bound_stops_early_and_leaves_a_fair_profile(
-    decide, listen, massive, massive_path, record_property, order
+    decide, listen, massive, massive_path, monkeypatch, tmp_path, files
 ):
+    shares = []
+    for order in range(files):
+        (folder := tmp_path / str(order)).mkdir()
+        monkeypatch.chdir(folder)
+        url = await listen(store={"data_dir": folder}, model=replaying(massive_path))
+        shares.append(await disagreement_of_a_sorted_file(decide, url, massive, order))
+    print(f"{np.sum(np.array(shares) > 0.01)} over 1%, worst {max(shares):.4f}, mean {np.mean(shares):.4f}")
+    assert np.sum(np.array(shares) > 0.01) <= files // 20  # A certificate may be false in δ of the runs.
+
+
+async def disagreement_of_a_sorted_file(decide, url, massive, order):
+    """With the full read: the file's own, or that of the profile which it leaves, whichever is larger."""
     rows = stream(massive, order, "sorted")
     write([f"{row} again {n}" for n, row in enumerate(rows)] if order % 2 else rows, massive.question)
-    url = await listen(model=replaying(massive_path))
     assert (await decide(url)).status == 0
     served, rotations = np.array(column("q_answer")), np.array(column("q_rotations"), int)
 
@@ -83,14 +94,9 @@ async def test_a_file_sorted_by_class_keeps_the_bound_stops_early_and_leaves_a_f
     fair = as_served(massive, calibrate(replace(massive, labels=np.full(len(massive), -1)), FitGoals()).profile)
     answered, reference = left.probabilities.argmax(axis=-1), left.reference.argmax(axis=-1)
     lost = np.mean(fair.reference.argmax(axis=-1) == massive.labels) - np.mean(reference == massive.labels)
-    differing, later = np.mean(served != full[rows]), np.mean(answered != reference)
-    record_property(
-        "differing, rotations, later, lost", np.round([differing, rotations.mean(), later, lost], 4).tolist()
-    )
-    assert differing <= 0.01
     assert rotations.mean() < 7
-    assert later <= 0.01
     assert lost < 0.02
+    return max(np.mean(served != full[rows]), np.mean(answered != reference))
 
 
 @pytest.mark.parametrize(("stage", "after"), [("traffic", 400), ("covered", 1200)])

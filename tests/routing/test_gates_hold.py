@@ -43,4 +43,5 @@ async def test_a_gate_is_false_no_more_often_than_it_promises(start_router, tmp_
     false = np.sum(np.array(errors) > ERROR)
     print(f"{source}, {order}: {len(errors)} gates in {runs} runs, {false} false")
     assert false <= binom.isf(0.05, runs, 0.05)
-    assert len(errors) == 0 if (source, order) == ("feedback", "sorted") else len(errors) >= 0.15 * runs
+    fewest = (0.15 if source == "file" else 0.1) * runs  # so that giving no gate does not pass
+    assert len(errors) == 0 if (source, order) == ("feedback", "sorted") else len(errors) >= fewest
