@@ -18,6 +18,7 @@ from anyjev_core.fit.from_traffic import TrafficPolicy
 from anyjev_core.fit.goals import FitGoals
 from anyjev_core.reading.identity import ModelIdentity
 from anyjev_core.stages.draft import unfitted_draft
+from anyjev_deployments.learning import sample_buffer
 from anyjev_deployments.settings import parse_settings
 from anyjev_deployments.shards import ReplicaLostError
 
@@ -87,6 +88,22 @@ async def test_a_good_draft_halves_the_cost_and_the_rotations_stand_in_for_it(st
     plain = await start(None, store={"data_dir": tmp_path / "plain"})
     await send(plain, TRACE.question, range(600), 50)
     assert cost <= (await served(plain, range(600, 1600)))[1] / 2
+
+
+async def test_a_draft_is_learned_from_readings_that_come_after_their_request_s_report(start, monkeypatch):
+    monkeypatch.setattr(sample_buffer, "_COUNTS_EVERY_S", 0)
+    router = await start(drafted(TRACE), learning={"epsilon": 0.05})
+    small = router.models.by_name["small"].dispatcher.reader
+    read = small.read
+
+    async def late(replica, wave):
+        while router.sample_buffer._open:
+            await asyncio.sleep(0.001)
+        return await read(replica, wave)
+
+    small.read = late
+    await send(router, TRACE.question, range(500), 50)
+    assert has_draft((await only_entry(router)).full_profile)
 
 
 async def test_a_useless_draft_is_left_out_and_is_not_read(start):

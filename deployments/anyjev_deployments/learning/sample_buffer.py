@@ -60,7 +60,6 @@ class SampleBuffer:
             return
         report.decisions += unheard[0] + len(all_answered := decided.exits.answered)
         report.rotations_read += unheard[1] + int(decided.exits.rotations[all_answered].sum())
-        report.offers.update((offer.name, offer) for offer in decision.offers)
         wants_samples = (shortcut is None or bool(decided.deferred)) and self._wants_samples(decision)
         if shortcut is None:
             if wants_samples and len(decision.sampled) > 1:  # The stages before the reference are still to be read.
@@ -96,6 +95,7 @@ class SampleBuffer:
             self._open[decision.key] = TrafficReport(identity, decision.question, decision.full_read, time.monotonic())
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
+        self._open[decision.key].offers.update((offer.name, offer) for offer in decision.offers)
         return self._open[decision.key]
 
     def _wants_samples(self, decision: Decision) -> bool:
